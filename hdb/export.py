@@ -160,20 +160,14 @@ class _TableExport:
     def _write(
         self, path: Path, schema: pa.Schema, stamps: dict[bytes, bytes], pieces: Iterable[Table]
     ) -> int:
-        draft = self._state_path.with_suffix(".draft")
         row_count = 0
-        try:
-            with self._fs.create(draft) as file:
-                with pq.ParquetWriter(_Sink(file), schema, compression="zstd") as writer:
-                    for group in self._row_groups(pieces):
-                        writer.write_table(self._form.table(group, self._columns), self._row_group_rows)
-                        row_count += sum(map(len, group))
-                    writer.add_key_value_metadata(stamps)
-                file.sync()
+        with self._fs.drafting(path, self._state_path.with_suffix(".draft")) as file:
+            with pq.ParquetWriter(_Sink(file), schema, compression="zstd") as writer:
+                for group in self._row_groups(pieces):
+                    writer.write_table(self._form.table(group, self._columns), self._row_group_rows)
+                    row_count += sum(map(len, group))
+                writer.add_key_value_metadata(stamps)
             self._fs.ensure_folder(path.parent)
-            self._fs.rename(draft, path)
-        finally:
-            self._fs.remove(draft)
         self._fs.sync_folder(path.parent)
         return row_count
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hdb.layout import folder_names, private_folder_for
-from hdb.splay import SplayedTable, write_files
+from hdb.splay import SplayedTable
+from hdb.table_writer import write_files
 from tickcore.errors import DataError
 from tickcore.fs import FileSystem
 

@@ -15,8 +15,9 @@ import numpy as np
 from hdb.column_writer import Chunk, as_items, pack_items, stored_bytes
 from hdb.headers import HEAP_HEADER, PAGE_BYTES, column_header, empty_column, stored_dtype
 from hdb.intraday_manifest import IntradayTable
-from hdb.splay import COLUMN_LIST, encode_column_names, plain_name, write_files
+from hdb.splay import COLUMN_LIST, encode_column_names, plain_name
 from hdb.sym_file import encode_names, extend_domain, read_names, terminated
+from hdb.table_writer import write_files
 from tickcore import wire
 from tickcore._symbols import SymbolTable
 from tickcore.columns import nulls

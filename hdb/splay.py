@@ -1,9 +1,9 @@
-"""A splayed table: a folder with one file a column, and `.d`, which lists them."""
+"""Reads a splayed table: a folder with one file a column, and `.d`, which lists them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import Enum
@@ -13,16 +13,11 @@ from typing import Self
 import numpy as np
 
 from hdb.column_reader import ColumnFile
-from hdb.column_writer import ColumnWriter
 from hdb.headers import empty_column
 from hdb.sym_file import Domains, encode_names, read_all_names
-from tickcore import wire
 from tickcore.errors import DataError, LimitError, UnsupportedError
-from tickcore.fs import DISK, FileSystem
-from tickcore.kxzipped import Compression
-from tickcore.qtypes import Attribute, QType
 from tickcore.schema import SYM, ColumnSchema, TableSchema, is_plain_name
-from tickcore.values import Array, Column, Nested, Symbols, Table, Vector, from_name, to_name
+from tickcore.values import Column, Nested, Symbols, Table, from_name, to_name
 
 COLUMN_LIST = ".d"
 _COMPARED_ROWS = 1 << 18
@@ -43,14 +38,6 @@ def read_column_names(folder: str | Path) -> list[str]:
 
 def encode_column_names(names: Iterable[str]) -> bytes:
     return encode_names([from_name(name) for name in names])
-
-
-def write_files(fs: FileSystem, folder: Path, files: Mapping[str, bytes]) -> None:
-    """Make a folder of small files. Nothing is synced."""
-    fs.make_folder(folder)
-    for name, data in files.items():
-        with fs.create(folder / name) as file:
-            file.append(data)
 
 
 def common_row_count(folder: object, columns: Mapping[str, ColumnFile]) -> int:
@@ -174,71 +161,3 @@ def same_content(first: Path, second: Path, domains: Domains) -> bool:
             return False
         pairs = zip(one.chunks(domains), other.chunks(domains), strict=True)
         return all(same_values(left[name], right[name]) for left, right in pairs for name in left.columns)
-
-
-class TableWriter:
-    """Writes a new table. Different columns may be written at the same time, from different threads."""
-
-    def __init__(
-        self, folder: Path, row_count: int, compression: Compression | None = None, fs: FileSystem = DISK
-    ) -> None:
-        self.folder = folder
-        self.row_count = row_count
-        self.is_finished = False
-        self._compression = compression
-        self._fs = fs
-        self._columns: dict[str, ColumnWriter] = {}
-        fs.make_folder(folder)
-
-    def column(self, name: str, qtype: QType, attribute: Attribute = Attribute.NONE) -> ColumnWriter:
-        path = self.folder / plain_name(name)
-        self._columns[name] = ColumnWriter(
-            self._fs, path, qtype, self.row_count, self._compression, attribute
-        )
-        return self._columns[name]
-
-    def parted(self, name: str, keys: Array, counts: Array) -> None:
-        """Write a `p#` column that holds `counts[i]` rows of each position `keys[i]` in turn."""
-        with self.column(name, QType.SYMBOL, Attribute.PARTED) as column:
-            column.append_runs(keys, counts)
-
-    def finish(self, column_names: Sequence[str]) -> None:
-        """Write `.d`, check the table as a reader finds it, and sync it."""
-        assert sorted(column_names) == sorted(self._columns)
-        write_files(self._fs, self.folder, {COLUMN_LIST: encode_column_names(column_names)})
-        found = examine(self.folder)
-        if found.problem or found.row_count != self.row_count:
-            raise DataError(f"{self.folder} does not read back as it was written. {found.problem}")
-        for path in [
-            self.folder / COLUMN_LIST,
-            *(path for each in self._columns.values() for path in each.paths),
-        ]:
-            with self._fs.open(path) as file:
-                file.sync()
-        self._fs.sync_folder(self.folder)
-        self.is_finished = True
-
-    def write(
-        self, table: Table, positions_of: Callable[[Sequence[bytes]], Array], parted: str | None
-    ) -> None:
-        """Write and finish a whole table from memory. It must already be grouped by its `parted` column."""
-        for name, column in table.columns.items():
-            if isinstance(column, Symbols):
-                column = column.compact()
-                positions = positions_of(column.names)[column.codes]
-                if name == parted:
-                    starts = np.flatnonzero(np.diff(positions, prepend=-1))
-                    self.parted(name, positions[starts], np.diff(starts, append=len(positions)))
-                    continue
-            with self.column(name, column.qtype) as writer:
-                if isinstance(column, Symbols):
-                    writer.append(positions)
-                else:
-                    writer.append(column.data if isinstance(column, Vector) else wire.encode_items(column))
-        self.finish(list(table.columns))
-
-
-def read_table(folder: Path, root: Path) -> Table:
-    """A whole splayed table, whose domains are in `root`."""
-    with SplayedTable(folder) as table:
-        return table.read(0, table.row_count, Domains(root))

@@ -12,8 +12,9 @@ from pathlib import Path
 from hdb.fill import Filler
 from hdb.layout import dated_partitions, partition_folder, private_folder_for
 from hdb.manifest import Manifest, Origin, record_of
-from hdb.splay import State, TableWriter, examine, plain_name, same_content
+from hdb.splay import State, examine, plain_name, same_content
 from hdb.sym_file import Domains
+from hdb.table_writer import TableWriter
 from tickcore.errors import RetickError
 from tickcore.fs import PRIVATE_FOLDER, File, FileSystem
 from tickcore.kxzipped import Compression

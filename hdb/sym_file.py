@@ -18,7 +18,7 @@ import numpy as np
 
 from hdb.headers import FLAT
 from hdb.stored_file import StoredFile
-from tickcore.errors import DataError
+from tickcore.errors import DataError, UnsupportedError
 from tickcore.fs import File, FileSystem
 from tickcore.qtypes import QType
 from tickcore.schema import is_plain_name
@@ -26,6 +26,8 @@ from tickcore.values import Array, Symbols, from_name
 
 _HEAD = struct.Struct("<3sxi")
 _START = FLAT + bytes([QType.SYMBOL])
+_TABLE_STARTS = (FLAT + b"\x62", FLAT + b"\x63")
+"""A table saved as one file, without keys or with them."""
 _MAX_NUMBERED = 10_000_000
 
 
@@ -118,11 +120,15 @@ def _append(file: File, text_bytes: int, added: bytes) -> None:
 def _replace_with_plain(fs: FileSystem, path: Path, names: Sequence[bytes]) -> None:
     """A compressed file cannot be appended to. The draft's name is one that q skips."""
     path = path.resolve()
-    draft = path.with_name(f"{path.name}$")
-    with fs.create(draft) as file:
+    with fs.drafting(path, path.with_name(f"{path.name}$")) as file:
         file.append(encode_names([]) + terminated(names))
-        file.sync()
-    fs.rename(draft, path)
+
+
+def _is_table(path: Path) -> bool:
+    if not path.is_file():
+        return path.is_dir()
+    with StoredFile(path) as file:
+        return file.read(0, min(file.size_bytes, len(_START))) in _TABLE_STARTS
 
 
 class Domains:
@@ -159,6 +165,11 @@ class Domains:
         if not is_plain_name(domain):
             raise DataError(f"{column} is enumerated against {domain!r}, which is not a file's name")
         path = self._root / domain
+        if _is_table(path) or (Path(str(column)).parent.parent / domain).is_dir():
+            raise UnsupportedError(
+                f"{column} is a link or foreign key to the table {domain}, which Retick cannot read. "
+                "Name only the other columns."
+            )
         names = read_names(path) if path.is_file() else []
         if self._number_lost_symbols and highest < _MAX_NUMBERED:
             names += (from_name(f"{domain}[{position}]") for position in range(len(names), highest + 1))

@@ -24,11 +24,8 @@ def _keep(draft: Path, folder: Path, fs: FileSystem) -> Path:
     place = next(place for place in places if not place.exists() or filecmp.cmp(draft, place, shallow=False))
     fs.ensure_folder(folder)
     if not place.exists():
-        copy = folder / f".{draft.name}.draft"
-        with draft.open("rb") as source, fs.create(copy) as file:
+        with draft.open("rb") as source, fs.drafting(place, folder / f".{draft.name}.draft") as file:
             while piece := source.read(_COPY_BYTES):
                 file.append(piece)
-            file.sync()
-        fs.rename(copy, place)
     fs.sync_folder(folder)
     return place

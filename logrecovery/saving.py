@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hdb.splay import TableWriter
+from hdb.table_writer import TableWriter
 from logrecovery.census import Census, saved_order
 from logrecovery.domain import Domain
 from logrecovery.progress import Advance

@@ -185,12 +185,22 @@ class FileSystem:
 
     def replace_file(self, path: Path, data: Bytes, mode: int = 0o666) -> None:
         """Give a file new content, durably and in one step. One writer at a time."""
-        draft = path.with_name(f"{path.name}.draft")
-        with self.create(draft, mode) as file:
+        with self.drafting(path, path.with_name(f"{path.name}.draft"), mode) as file:
             file.append(data)
-            file.sync()
-        self.rename(draft, path)
         self.sync_folder(path.parent)
+
+    @contextmanager
+    def drafting(self, path: Path, draft: Path, mode: int = 0o666) -> Iterator[File]:
+        """`draft` is written, then takes the place of `path` whole or is removed. The name is not synced."""
+        try:
+            with self.create(draft, mode) as file:
+                yield file
+                file.sync()
+            self.rename(draft, path)
+        except BaseException:
+            with suppress(OSError):
+                self.remove(draft)
+            raise
 
 
 DISK = FileSystem()

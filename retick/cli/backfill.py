@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.names import split_names
+from retick.cli.names import chosen_names
 from retick.cli.options import AsJson
 
 
@@ -52,7 +52,7 @@ def backfill(
         log_directory=logs.absolute(),
         hdb_directory=hdb.absolute(),
         schema_file=schema and schema.absolute(),
-        replay_table_list=split_names(tables),
+        replay_table_list=chosen_names("--tables", tables),
         block_size=block_size,
         compression=compression,
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.names import split_names
+from retick.cli.names import chosen_names
 from retick.cli.options import AsJson
 from retick.cli.output import print_result
 
@@ -24,7 +24,7 @@ _LISTED_DATES = 10
 def _days(dates: list[str] | None) -> list[datetime.date]:
     from tickcore.text.literals import parse_date
 
-    return sorted(set(map(parse_date, split_names(dates))))
+    return sorted(set(map(parse_date, chosen_names("--date", dates))))
 
 
 @app.command()
@@ -108,7 +108,7 @@ def show(
     document = summarize(database, tables, days)
     lines = summary_lines(document, max(_LISTED_DATES, len(days)))
     if table:
-        shown = first_rows(database[table], days, split_names(syms), rows)
+        shown = first_rows(database[table], days, chosen_names("--syms", syms), rows)
         document["rows"] = [
             dict(zip(shown.columns, map(cell, row), strict=True))
             for row in zip(*shown.columns.values(), strict=True)
@@ -131,7 +131,7 @@ def export(
     """Write Hive-partitioned Parquet, sorted by sym. Only what has changed since last time is written."""
     from hdb.export import export
 
-    done = export(folder, out, _days(dates), split_names(tables), row_group_size)
+    done = export(folder, out, _days(dates), chosen_names("--tables", tables), row_group_size)
     lines = [
         *(f"{out / name}: {row_count:,} rows" for name, row_count in done.written.items()),
         f"{len(done.written):,} written, {len(done.unchanged):,} unchanged",

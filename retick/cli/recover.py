@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.names import split_names
+from retick.cli.names import chosen_names
 from retick.cli.options import AsJson
 
 
@@ -43,17 +43,14 @@ def recover(
     from logrecovery.process import recover_once
     from logrecovery.progress import terminal_progress
 
-    for flag, given in (("--tables", tables), ("--syms", syms)):
-        if given and not split_names(given):
-            raise typer.BadParameter("it names nothing. Leave it out to recover everything.", param_hint=flag)
     parameters = RecoveryParameters.build(
         log_file_list=logs,
         hdb_directory=hdb,
         schema_file=schema,
         date=date,
         block_size=block_size,
-        replay_table_list=split_names(tables),
-        filter_list=split_names(syms),
+        replay_table_list=chosen_names("--tables", tables),
+        filter_list=chosen_names("--syms", syms),
         replace=replace,
         compression=compression,
         hdb_process_list=reload,

@@ -21,6 +21,7 @@ from hdb.database import Database
 from hdb.manifest import Origin
 from hdb.store import Store
 from scripts.benchmarks.harness import Bench
+from tests.support.databases import write_table
 from tickcore.arrow import to_arrow
 from tickcore.generate import Market
 from tickcore.qtypes import DAY_NS, date_name, to_q_date
@@ -47,7 +48,7 @@ def _write(bench: Bench, market: Market) -> Iterator[Callable[[], None]]:
         )
         rows = rows.take(np.argsort(sort_key(rows["sym"]), kind="stable"))
         with store.stage(day) as stage:
-            stage.table("trade", len(rows)).write(rows, store.enumerate, "sym")
+            write_table(stage.table("trade", len(rows)), rows, store)
             stage.publish({"trade": Origin()})
         arrow = to_arrow(rows)
         for size in GROUP_SIZES:

@@ -8,15 +8,17 @@ from hypothesis import strategies as st
 from hdb import _anymap
 from hdb.column_reader import ColumnFile
 from hdb.column_writer import ColumnWriter
-from hdb.splay import State, TableWriter, examine, read_table
+from hdb.headers import column_header
+from hdb.splay import State, examine
 from hdb.store import Store
 from hdb.sym_file import Domains
-from tests.support.databases import Mortal, by_sym, files_of, trades
+from hdb.table_writer import TableWriter
+from tests.support.databases import Mortal, by_sym, files_of, read_table, trades, write_table
 from tests.support.strategies import VALUES, tables
 from tickcore import wire
 from tickcore._symbols import SymbolTable
 from tickcore.columns import column_of
-from tickcore.errors import DataError
+from tickcore.errors import DataError, UnsupportedError
 from tickcore.fs import DISK
 from tickcore.kxzipped import Compression
 from tickcore.qtypes import QType
@@ -25,7 +27,7 @@ from tickcore.values import NIL, Derived, Lambda, Mixed, Table, string, symbols,
 
 def write(root, table, compression=None, parted=None):
     fs = Mortal()
-    TableWriter(root / "t", len(table), compression, fs).write(table, Store(root, fs).enumerate, parted)
+    write_table(TableWriter(root / "t", len(table), compression, fs), table, Store(root, fs), parted)
     return root / "t"
 
 
@@ -135,4 +137,15 @@ def test_a_column_list_cannot_point_outside_its_folder(tmp_path):
     folder = write(tmp_path, trades("a"))
     (folder / ".d").write_bytes(b"\xff\x01\x0b\0\1\0\0\0../sym\0")
     with pytest.raises(DataError, match="does not list column files"):
+        read_table(folder, tmp_path)
+
+
+@pytest.mark.parametrize("place", ["master", "master/.d", "2024.01.02/master/.d"])
+def test_a_link_to_a_table_is_not_taken_for_a_lost_sym_file(tmp_path, place):
+    (tmp_path / "2024.01.02").mkdir()
+    folder = write(tmp_path / "2024.01.02", Table({"link": vector(QType.LONG, [0])}))
+    (folder / "link").write_bytes(column_header(QType.SYMBOL, 1, domain="master") + bytes(8))
+    (tmp_path / place).parent.mkdir(exist_ok=True)
+    (tmp_path / place).write_bytes(b"\xff\x01" + wire.encode(trades("a")))
+    with pytest.raises(UnsupportedError, match="link or foreign key to the table master"):
         read_table(folder, tmp_path)

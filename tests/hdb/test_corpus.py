@@ -10,11 +10,11 @@ import pytest
 from hdb.column_reader import ColumnFile
 from hdb.column_writer import ColumnWriter
 from hdb.database import Database
-from hdb.splay import SplayedTable, State, examine, read_table
+from hdb.splay import SplayedTable, State, examine
 from hdb.sym_file import Domains, encode_names, read_names
 from logrecovery.eod import Recovery
 from logrecovery.parameters import RecoveryParameters
-from tests.support.databases import expanded, files_of
+from tests.support.databases import expanded, files_of, read_table
 from tickcore.errors import DataError
 from tickcore.fs import DISK
 from tickcore.log.writer import PlainLogWriter

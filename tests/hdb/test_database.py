@@ -8,9 +8,9 @@ from hdb import pinned, stored_file
 from hdb.database import Database
 from hdb.manifest import Origin
 from hdb.pinned import StaleError
-from hdb.splay import TableWriter
 from hdb.store import Store
-from tests.support.databases import DAY, Mortal, all_rows, by_sym, listing, save_day, trades
+from hdb.table_writer import TableWriter
+from tests.support.databases import DAY, Mortal, all_rows, by_sym, listing, save_day, trades, write_table
 from tickcore import wire
 from tickcore.errors import DataError, UsageError
 from tickcore.qtypes import QType, to_q_date
@@ -162,7 +162,7 @@ def test_other_partition_types_lead_as_a_column(tmp_path, names, expected):
     store.enumerate([])
     for name in names:
         (tmp_path / name).mkdir()
-        TableWriter(tmp_path / name / "trade", 1).write(trades("a"), store.enumerate, "sym")
+        write_table(TableWriter(tmp_path / name / "trade", 1), trades("a"), store)
     assert answer(f"select {expected[3:].partition(':')[0]} from trade where sym=`a", tmp_path) == expected
     with pytest.raises(DataError, match="not dates"):
         Store(tmp_path).check_sym()
@@ -170,7 +170,7 @@ def test_other_partition_types_lead_as_a_column(tmp_path, names, expected):
 
 def test_splayed_and_flat_tables_beside_the_partitions_are_there(tmp_path):
     save_day(tmp_path, DAY, {"trade": trades("a")})
-    TableWriter(tmp_path / "splayed", 2).write(trades("b a"), Store(tmp_path).enumerate, None)
+    write_table(TableWriter(tmp_path / "splayed", 2), trades("b a"), Store(tmp_path), None)
     keyed = Dictionary(Table({"sym": symbols("a")}), Table({"lot": vector(QType.LONG, [100])}))
     (tmp_path / "lots").write_bytes(b"\xff\x01" + wire.encode(keyed))
     assert list(Database(tmp_path)) == ["lots", "splayed", "trade"]

@@ -10,7 +10,6 @@ from hdb.database import Database
 from hdb.intraday import IntradayWriter, clear_intraday
 from hdb.intraday_manifest import intraday_dates, read_intraday_manifest
 from hdb.pinned import StaleError
-from hdb.splay import read_table
 from tests.support.databases import (
     DAY,
     Killed,
@@ -19,6 +18,7 @@ from tests.support.databases import (
     by_sym,
     files_of,
     listing,
+    read_table,
     save_day,
     save_hour,
     trades,

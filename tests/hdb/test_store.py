@@ -13,11 +13,22 @@ import pytest
 
 from hdb.check import check
 from hdb.manifest import Origin, SourceLog
-from hdb.splay import State, read_table
+from hdb.splay import State
 from hdb.store import Store
 from hdb.sym_file import encode_names, read_names
 from tests.support.commands import wait_until
-from tests.support.databases import DAY, Killed, Mortal, by_sym, files_of, listing, save_day, trades
+from tests.support.databases import (
+    DAY,
+    Killed,
+    Mortal,
+    by_sym,
+    files_of,
+    listing,
+    read_table,
+    save_day,
+    trades,
+    write_table,
+)
 from tickcore.errors import DataError, RetickError
 from tickcore.fs import FileSystem
 from tickcore.kxzipped import Compression, ZippedWriter
@@ -87,7 +98,7 @@ def test_the_same_rows_stored_another_way_are_the_same(tmp_path):
     others = [table.select(["size", "sym", "time", "price"]), trades("a b c"), by_sym(trades("b a b", 2))]
     for other, is_same in zip(others, (True, False, False), strict=True):
         with store.stage(DAY) as stage:
-            stage.table("trade", 3).write(other, store.enumerate, "sym")
+            write_table(stage.table("trade", 3), other, store)
             assert stage.is_same("trade") is is_same
 
 

@@ -64,11 +64,11 @@ def test_a_big_endian_message_may_be_compressed_too():
 
 @pytest.mark.usefixtures("memory_cap")
 def test_a_declared_length_is_checked_before_its_bytes_arrive():
-    with pytest.raises(LimitError, match="1,025 bytes"):
-        FrameReader(1024).feed(struct.pack("<BBBBi", 1, 0, 0, 0, 1025))
-    with pytest.raises(LimitError, match="1,025 bytes"):
-        FrameReader(1024).feed(struct.pack("<BBBBiiB", 1, 0, 1, 0, 13, 1025, 0))
-    assert FrameReader(1024).feed(struct.pack("<BBBBi", 1, 0, 0, 0, 1024)) == []
+    with pytest.raises(LimitError, match="1,073,741,825 bytes"):
+        FrameReader().feed(struct.pack("<BBBBi", 1, 0, 0, 0, (1 << 30) + 1))
+    with pytest.raises(LimitError, match="1,073,741,825 bytes"):
+        FrameReader().feed(struct.pack("<BBBBiiB", 1, 0, 1, 0, 13, (1 << 30) + 1, 0))
+    assert FrameReader().feed(struct.pack("<BBBBi", 1, 0, 0, 0, 1 << 30)) == []
 
 
 @pytest.mark.parametrize(

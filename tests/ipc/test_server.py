@@ -240,19 +240,19 @@ def test_a_port_in_use_is_explained(toy):
 
 def test_pushed_messages_wait_while_a_reply_is_read(client):
     client.call("push", long(5))
-    assert client.receive() == long(5)
+    assert client.receive_frame().value() == long(5)
     client.call("push", long(6))
     client.call("push", long(7))
     assert [message.value() for message in client.receive_frames()] == [long(6), long(7)]
     with pytest.raises(TimeoutError):
-        client.receive(0.01)
+        client.receive_frame(0.01).value()
     assert client.call("echo", long(1)) == long(1)
 
 
 def test_closing_from_another_thread_ends_a_wait(client):
     threading.Timer(0.02, client.close).start()
     with pytest.raises(PeerError, match="closed"):
-        client.receive()
+        client.receive_frame().value()
 
 
 def test_both_clients_give_up_on_a_silent_or_absent_server():

@@ -9,9 +9,8 @@ import pytest
 
 from hdb import _anymap
 from hdb.database import Database
-from hdb.splay import read_table
 from tests.fuzz.targets.column import zipped
-from tests.support.databases import DAY, save_day, trades
+from tests.support.databases import DAY, read_table, save_day, trades
 from tests.support.esp import Text, table
 from tests.support.logs import MemorySource, m, replay, row, table_schema, upd
 from tickcore import wire

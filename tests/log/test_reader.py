@@ -6,6 +6,7 @@ import pytest
 from tests.support.logs import (
     SCHEMA,
     MemorySource,
+    batches_of,
     columns,
     m,
     reference_tables,
@@ -84,7 +85,7 @@ def test_offsets_pass_four_gigabytes(tmp_path):
     head = Sidecar.new(Epoch(1, 8, {"trade": 0}, SCHEMA)).encode()
     sidecar_path(path).write_bytes(head + encode_entries([[far, 0, 10, 10]], 8))
     reader = LogReader(SCHEMA)
-    assert [(batch.start, batch.end) for batch in reader.batches(path, {"trade": 10})] == [(10, 13)]
+    assert [(batch.start, batch.end) for batch in batches_of(reader, path, {"trade": 10})] == [(10, 13)]
     assert reader.findings[0].start_bytes == far + len(m(1))
 
 
@@ -133,13 +134,13 @@ def test_batches_come_in_log_order_with_numbers_counted_before_filtering():
     log = MemorySource(HEADER + m(1) + m(2, "B") + news("B", "x") + upd(columns(3, 4, 5)))
 
     def batches(syms=None, **options):
-        found = LogReader(BOTH, syms=syms).batches(log, **options)
+        found = batches_of(LogReader(BOTH, syms=syms), log, **options)
         return [(batch.table, batch.start, batch.end, len(batch.rows)) for batch in found]
 
     assert batches() == [("trade", 0, 2, 2), ("news", 0, 1, 1), ("trade", 2, 5, 3)]
     assert batches([b"A"]) == [("trade", 0, 2, 1), ("news", 0, 1, 0), ("trade", 2, 5, 3)]
     assert batches(start={"trade": 3, "news": 1}) == [("trade", 3, 5, 2)]
-    assert batches(per_record=True, max_records=2) == [("trade", 0, 1, 1), ("trade", 1, 2, 1)]
+    assert batches(max_records=1) == [("trade", 0, 1, 1)]
 
 
 def test_an_unknown_table_is_adopted_only_if_asked_and_plainly_named():

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support.logs import SCHEMA, m, replay, row, table_schema, upd
+from tests.support.logs import SCHEMA, batches_of, m, replay, row, table_schema, upd
 from tickcore.errors import RetickError, UsageError
 from tickcore.fs import File
 from tickcore.log.findings import Kind
@@ -60,7 +60,10 @@ def test_a_flipped_bit_in_a_price_costs_its_stretch_and_no_sequence_number(path)
     found = replay(path)
     assert (found.kinds, found.sizes) == ([Kind.CHECKSUM], [*range(100), *range(200, 300)])
     assert len(found.damaged) == 100 * len(m(1))
-    assert [(batch.start, batch.end) for batch in LogReader(SCHEMA).batches(path)] == [(0, 100), (200, 300)]
+    assert [(batch.start, batch.end) for batch in batches_of(LogReader(SCHEMA), path)] == [
+        (0, 100),
+        (200, 300),
+    ]
 
 
 def test_a_log_that_is_open_short_or_longer_than_its_seal_is_reported(path):
@@ -194,7 +197,7 @@ def test_catching_up_in_a_live_log_seeks_by_the_sidecar_and_stops_where_told(pat
     end_bytes = writer.size_bytes
     append(writer, [501])
     reader = LogReader(SCHEMA)
-    [batch] = reader.batches(path, {"trade": 1450}, end_bytes)
+    [batch] = batches_of(reader, path, {"trade": 1450}, end_bytes)
     assert (batch.start, batch.rows["size"].data.tolist()) == (1450, list(range(450, 501)))
     assert (reader.findings, reader.counts["trade"].records) == ([], 101)
     writer.close()

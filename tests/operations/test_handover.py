@@ -6,7 +6,7 @@ import pytest
 
 from hdb.intraday_manifest import intraday_dates
 from hdb.process import SavedTier
-from hdb.splay import TableWriter
+from hdb.table_writer import TableWriter
 from logrecovery.handover import Notifier
 from logrecovery.process import Operator, recover_once
 from logrecovery.runs import TableRuns

@@ -2,13 +2,12 @@
 
 import shutil
 
-from hdb.splay import read_table
 from hdb.store import Store
 from logrecovery.eod import Recovery
 from logrecovery.untold import UnattendedRecovery
 from tests.powercut.disk import Stopped
 from tests.powercut.histories import history, tables_in
-from tests.support.databases import files_of
+from tests.support.databases import files_of, read_table
 from tests.support.recovery import DAY
 
 HISTORY_COUNT = 24

@@ -10,11 +10,10 @@ from pathlib import Path
 from random import Random
 
 from hdb.layout import dated_partitions, folder_names
-from hdb.splay import read_table
 from logrecovery.eod import Recovery
 from logrecovery.parameters import RecoveryParameters
 from tests.powercut.trial import workplace
-from tests.support.databases import Mortal, by_sym, files_of, save_day, trades
+from tests.support.databases import Mortal, by_sym, files_of, read_table, save_day, trades
 from tests.support.recovery import DAILY, DAY, Site, record
 from tickcore.columns import column_of, concat_tables
 from tickcore.kxzipped import Compression, ZippedWriter

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from hdb.intraday import clear_intraday
-from hdb.splay import read_table
 from hdb.sym_file import extend_domain, read_names
 from tests.powercut.disk import Stopped
 from tests.powercut.histories import history, tables_in
@@ -15,7 +14,7 @@ from tests.powercut.machine import running, unlisted_parameters
 from tests.powercut.plant import SCHEMA_TEXT, records_in
 from tests.powercut.trial import failing_at, mounted
 from tests.support.clock import FakeClock
-from tests.support.databases import files_of, save_hour, trades
+from tests.support.databases import files_of, read_table, save_hour, trades
 from tests.support.logs import SCHEMA, columns, m, replay, upd
 from tests.support.recovery import DAILY, DAY, QUOTE
 from tickcore.ipc.frames import call_of

@@ -47,6 +47,14 @@ def test_a_missing_log_is_wrong_usage(site):
     assert not site.hdb.exists()
 
 
+@pytest.mark.parametrize("command", ["recover", "backfill"])
+def test_a_blank_list_of_tables_does_not_mean_all_of_them(site, command):
+    site.log(m(1))
+    done = retick(command, site.logs, "--hdb", site.hdb, "--tables", "", expect=2)
+    assert "--tables names nothing" in done.stderr
+    assert not site.hdb.exists()
+
+
 def test_a_terminal_gets_a_progress_bar(site):
     site.log(m(1))
     screen, terminal = pty.openpty()

@@ -12,10 +12,9 @@ import pytest
 
 from hdb.intraday_manifest import intraday_dates, read_intraday_manifest
 from hdb.intraday_reader import IntradayDay
-from hdb.splay import read_table
 from hdb.store import Store
 from hdb.sym_file import read_names
-from tests.support.databases import Killed, trades
+from tests.support.databases import Killed, read_table, trades
 from tests.support.recovery import (
     DAILY,
     DAY,

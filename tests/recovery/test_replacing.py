@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hdb.splay import read_table
 from tests.support.clock import FakeClock
-from tests.support.databases import save_day, trades
+from tests.support.databases import read_table, save_day, trades
 from tests.support.recovery import DAILY, DAY, TRADE, m, quote
 
 

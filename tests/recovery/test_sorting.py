@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from hdb.splay import SplayedTable, read_table
+from hdb.splay import SplayedTable
 from hdb.sym_file import encode_names, read_names
 from logrecovery import runs
 from logrecovery.overlap import overlap
-from tests.support.databases import by_sym, expanded, trades
+from tests.support.databases import by_sym, expanded, read_table, trades
 from tests.support.recovery import DAILY, Site, every_type, m, quote, record, site_of
 from tickcore import wire
 from tickcore.columns import concat_tables

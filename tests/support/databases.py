@@ -9,8 +9,10 @@ import numpy as np
 from hdb.by_sym import dates_of
 from hdb.intraday import IntradayWriter
 from hdb.manifest import Origin, SourceLog
+from hdb.splay import SplayedTable
 from hdb.store import Store
 from hdb.stored_file import StoredFile
+from hdb.sym_file import Domains
 from tickcore import wire
 from tickcore.columns import concat_tables
 from tickcore.fs import DISK, FileSystem
@@ -74,12 +76,34 @@ def by_sym(table):
     return table.take(np.array(sorted(range(len(table)), key=names.__getitem__), np.int64))
 
 
+def write_table(writer, table, store, parted="sym"):
+    """Write and finish a table, which is already grouped by its `parted` column."""
+    for name, column in table.columns.items():
+        if isinstance(column, Symbols):
+            column = column.compact()
+            stored = store.enumerate(column.names)[column.codes]
+        else:
+            stored = column.data if isinstance(column, Vector) else wire.encode_items(column)
+        if name == parted and isinstance(column, Symbols):
+            starts = np.flatnonzero(np.diff(stored, prepend=-1))
+            writer.parted(name, stored[starts], np.diff(starts, append=len(stored)))
+        else:
+            with writer.column(name, column.qtype) as file:
+                file.append(stored)
+    writer.finish(list(table.columns))
+
+
+def read_table(folder, root):
+    with SplayedTable(folder) as table:
+        return table.read(0, table.row_count, Domains(root))
+
+
 def save_day(root, day, tables, origin=None, compression=None, fs=DISK):
     """Publish tables, sorted by sym, replacing any of the same names."""
     store = Store(root, fs)
     with store.stage(day) as stage:
         for name, table in tables.items():
-            stage.table(name, len(table), compression).write(by_sym(table), store.enumerate, "sym")
+            write_table(stage.table(name, len(table), compression), by_sym(table), store)
         return stage.publish(dict.fromkeys(tables, origin or Origin()))
 
 

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from retick.cli.main import main
+from tests.support.logs import batches_of
 from tests.support.mail import write_certificate
 from tickcore.ipc.keys import read_public_key
 from tickcore.ipc.users import key_secret
@@ -76,8 +77,8 @@ def secured(folder):
 def logged_records(folder, name):
     """The rows of each record that a tickerplant has logged for a table."""
     logs = in_order(find_logs([folder]))
-    reader = LogReader(schema_of(logs), tables=[name])
-    return [shown_rows(batch.rows) for log in logs for batch in reader.batches(log, per_record=True)]
+    reader = LogReader(schema_of(logs), tables=[name], block_rows=1)
+    return [shown_rows(batch.rows) for log in logs for batch in batches_of(reader, log)]
 
 
 def logged_rows(folder, name):

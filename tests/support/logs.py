@@ -88,6 +88,12 @@ def replay(log, schema=SCHEMA, **options):
     )
 
 
+def batches_of(reader, log, *extent, **options):
+    return [
+        batch for block in reader.blocks(log, *extent, **options, ordered=True) for batch in block.batches()
+    ]
+
+
 def reference_tables(data, schema):
     """The rows of each record that holds the schema's own types, decoded one value at a time."""
     cells = {name: {column.name: [] for column in table.columns} for name, table in schema.items()}

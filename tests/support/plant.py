@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.commands import free_port, running, wait_until
+from tests.support.commands import free_port, running
+from tests.support.logs import batches_of
 from tickcore.clock import SYSTEM_CLOCK
 from tickcore.fs import DISK
 from tickcore.ipc.address import Address
@@ -48,7 +49,7 @@ def logged(folder, table="trade", column="size"):
     """One column of all the logs in a folder, or of one log."""
     logs = in_order(find_logs([folder]))
     reader = LogReader(schema_of(logs), tables=[table])
-    return [cell.value for log in logs for batch in reader.batches(log) for cell in batch.rows[column]]
+    return [cell.value for log in logs for batch in batches_of(reader, log) for cell in batch.rows[column]]
 
 
 def sizes_of(events):
@@ -99,13 +100,7 @@ def plant_process(folder, schema=SCHEMA_TEXT, port=None, **q_parameters):
     port = port or free_port()
     settings = {"template": "`DS_TP", "schemaFile": "`:schema.q", "logDirectory": "`:logs", "port": port}
     text = "".join(f"{name}:{value}\n" for name, value in (settings | q_parameters).items())
-    output = folder / "tp.log"
-    output.touch()
-    start = len(output.read_text())
     with running(folder / "tp.q", text, port) as process:
-        # Another test's server may have taken the port first, and must not be mistaken for this one.
-        wait_until(lambda: process.poll() is not None or "is listening" in output.read_text()[start:])
-        assert process.poll() is None, output.read_text()
         yield RunningPlant(port, folder / "logs", process)
 
 

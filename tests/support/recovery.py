@@ -7,12 +7,11 @@ import struct
 
 import numpy as np
 
-from hdb.splay import read_table
 from hdb.sym_file import read_names
 from logrecovery.eod import Recovery
 from logrecovery.intraday import Intraday
 from logrecovery.parameters import RecoveryParameters
-from tests.support.databases import files_of
+from tests.support.databases import files_of, read_table
 from tickcore import wire
 from tickcore.columns import column_of
 from tickcore.fs import FileSystem

@@ -181,7 +181,7 @@ def test_untyped_columns_take_strings_atoms_and_lists(tmp_path):
         client.call(".u.sub", symbol("note"), symbol("A"))
         for cell in cells:
             client.call(".u.upd", symbol("note"), [symbol("A"), cell])
-        assert [client.receive(30)[2]["body"][0] for _ in cells] == cells
+        assert [client.receive_frame(30).value()[2]["body"][0] for _ in cells] == cells
         events = take_until(Subscriber([plant.address], Request(start="today")), reaches(4, "note"))
         assert list(events[-1].rows["body"]) == cells
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.commands import wait_until
+from tests.support.logs import batches_of
 from tests.support.plant import plant_thread, trades
 from tickcore.errors import QError
 from tickcore.ipc.client import Client
@@ -46,12 +47,12 @@ def hourly(tmp_path):
 def replayed(count, file):
     """The sizes that `-11!(count;file)` would give."""
     log = Path(text_of(file).removeprefix(":"))
-    batches = LogReader(schema_of([log])).batches(log, max_records=min(count.value, 1 << 40))
+    batches = batches_of(LogReader(schema_of([log])), log, max_records=min(count.value, 1 << 40))
     return [size for batch in batches for size in batch.rows["size"].data.tolist()]
 
 
 def pushed(client):
-    function, table, rows = client.receive(30)
+    function, table, rows = client.receive_frame(30).value()
     assert (function, table) == (symbol("upd"), symbol("trade"))
     return rows
 
@@ -159,9 +160,9 @@ def test_the_day_ends_once_for_subscribers_even_if_it_was_ended_early(tmp_path):
         clock.set("2024-01-03T00:00:01Z")
         plant.publish(trades([1]))
         clock.set("2024-01-04T00:00:00Z")
-        assert client.receive(30) == [symbol(".u.end"), date(D)]
+        assert client.receive_frame(30).value() == [symbol(".u.end"), date(D)]
         assert pushed(client) == trades([1])
-        assert client.receive(30) == [symbol(".u.end"), date(datetime.date(2024, 1, 3))]
+        assert client.receive_frame(30).value() == [symbol(".u.end"), date(datetime.date(2024, 1, 3))]
 
 
 def test_torq_subscribes_to_one_daily_log_as_standard(daily):
@@ -192,8 +193,8 @@ def test_torq_subscribes_to_interval_logs_as_segmented(hourly):
     plant.call_json(".retick.roll")
     plant.call_json(".retick.eod")
     assert pushed(client) == trades([3])
-    assert client.receive(30)[0] == symbol("endofperiod")
-    function, day, about = client.receive(30)
+    assert client.receive_frame(30).value()[0] == symbol("endofperiod")
+    function, day, about = client.receive_frame(30).value()
     assert (function, day) == (symbol("endofday"), date(D))
     assert list(fields(about)) == ["proctype", "procname", "tables", "p"]
 

@@ -229,8 +229,8 @@ def test_torq_calls_choose_tiers_by_type(tiers):
     assert counts == [long(3), long(7), long(10)]
     for request in count, string("count nothing"):
         gateway.send([symbol(".gw.asyncexec"), request, q("`rdb`hdb")])
-    assert gateway.receive() == long(10)
-    assert text_of(gateway.receive()).startswith("error: nothing: there is no such table")
+    assert gateway.receive_frame().value() == long(10)
+    assert text_of(gateway.receive_frame().value()).startswith("error: nothing: there is no such table")
 
 
 @pytest.mark.parametrize(

@@ -55,14 +55,11 @@ class Client:
             raise self._fail(error) from error
 
     def response(self) -> Value:
-        """The reply to the oldest sync message that has had none. Pushed messages wait for `receive`."""
+        """The reply to the oldest sync message that has had none. Pushed messages wait their turn."""
         try:
             return self._next(self._responses, self.timeout_s).value()
         except TimeoutError as error:
             raise self._fail(error) from error
-
-    def receive(self, timeout_s: float | None = None) -> Value:
-        return self.receive_frame(timeout_s).value()
 
     def receive_frame(self, timeout_s: float | None = None) -> Frame:
         """The next message that the server pushed. TimeoutError leaves the client usable."""

@@ -132,8 +132,7 @@ def unpack(message: memoryview, limit_bytes: int) -> Frame:
 class FrameReader:
     """Turns a stream, in pieces of any size, into messages. Memory follows the bytes that have arrived."""
 
-    def __init__(self, limit_bytes: int = MAX_MESSAGE_BYTES) -> None:
-        self._limit_bytes = limit_bytes
+    def __init__(self) -> None:
         self._partial = bytearray()
 
     def feed(self, data: bytes | memoryview) -> list[Frame]:
@@ -144,10 +143,10 @@ class FrameReader:
             self._partial += view[at : at + wanted]
             at += wanted
             if not self._missing_bytes():
-                frames.append(unpack(memoryview(self._partial), self._limit_bytes))
+                frames.append(unpack(memoryview(self._partial), MAX_MESSAGE_BYTES))
                 self._partial = bytearray()
-        while length := whole_length(view, at, self._limit_bytes):
-            frames.append(unpack(view[at : at + length], self._limit_bytes))
+        while length := whole_length(view, at, MAX_MESSAGE_BYTES):
+            frames.append(unpack(view[at : at + length], MAX_MESSAGE_BYTES))
             at += length
         self._partial += view[at:]
         return frames
@@ -156,4 +155,4 @@ class FrameReader:
         """To the end of the unfinished message's header, or once that is here, to the end of the message."""
         if len(self._partial) < HEADER_BYTES:
             return HEADER_BYTES - len(self._partial)
-        return _declared_length(self._partial, 0, self._limit_bytes) - len(self._partial)
+        return _declared_length(self._partial, 0, MAX_MESSAGE_BYTES) - len(self._partial)

@@ -22,7 +22,6 @@ class Action(IntEnum):
 
 class Scanner:
     keeps_order: bool
-    keeps_records: bool
     rows_left: int
     records_left: int
     record_end: int

@@ -81,7 +81,7 @@ cdef class Scanner:
     cdef int64_t streak  # How many plain rows of that table came last.
     cdef Run* runs
     cdef Py_ssize_t run_count, run_capacity
-    cdef public bint keeps_order, keeps_records
+    cdef public bint keeps_order
     cdef public int64_t rows_left, records_left
     cdef readonly Py_ssize_t record_end  # Of the record at which the scan stopped, if it decodes.
 
@@ -145,7 +145,7 @@ cdef class Scanner:
                 return NO_MEMORY
         cdef bint fitted = after >= 0
         cdef bint is_plain = fitted and self.fitter.is_plain_row and table == self.streak_table
-        self.streak = self.streak + 1 if is_plain and not self.keeps_records else 0
+        self.streak = self.streak + 1 if is_plain else 0
         self.streak_table = table
         if not fitted:
             if not (trusted or is_call(p, at, end)):
@@ -209,7 +209,7 @@ cdef class Scanner:
     cdef bint add_run(self, int table, Py_ssize_t row_count) noexcept nogil:
         cdef int64_t sequence = self.tallies[table].sequence
         cdef Run* run
-        if self.run_count and not self.keeps_records:
+        if self.run_count:
             run = self.runs + self.run_count - 1
             if run.table == table and run.sequence + run.row_count == sequence:
                 run.row_count += row_count

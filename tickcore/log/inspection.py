@@ -14,9 +14,8 @@ from tickcore.log.blocks import Block
 from tickcore.log.decoder import Counts
 from tickcore.log.findings import Finding
 from tickcore.log.reader import LogReader, LogSummary
-from tickcore.log.records import split_records
+from tickcore.log.records import HEADER, split_records
 from tickcore.log.sources import FileSource, LogSource, schema_of
-from tickcore.log.writer import PlainLogWriter
 from tickcore.schema import Schema
 
 
@@ -75,16 +74,15 @@ def repair_log(
         raise UsageError(f"{copy} exists, and a repair overwrites nothing. Name a new file for the copy.")
     source = FileSource(log) if use_sidecar else _Unchecked(log)
     fs.ensure_folder(copy.parent)
-    draft = copy.with_name(f"{copy.name}.draft")
-    try:
-        with closing(AsideFolder(copy.parent, fs, copy.name)) as aside, PlainLogWriter(draft, fs) as writer:
-            reader = _reader(source, schema, functions, aside)
-            for block in reader.blocks(source, with_records=True):
-                writer.append(block.records)
-        fs.rename(draft, copy)
-        fs.sync_folder(copy.parent)
-    finally:
-        fs.remove(draft)
+    with (
+        fs.drafting(copy, copy.with_name(f"{copy.name}.draft")) as file,
+        closing(AsideFolder(copy.parent, fs, copy.name)) as aside,
+    ):
+        file.append(HEADER)
+        reader = _reader(source, schema, functions, aside)
+        for block in reader.blocks(source, with_records=True):
+            file.append(block.records)
+    fs.sync_folder(copy.parent)
     return _outcome(reader, aside.paths)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tickcore.errors import DataError
 from tickcore.log.aside import Aside
-from tickcore.log.blocks import Batch, Block
+from tickcore.log.blocks import Block
 from tickcore.log.decoder import Counts, Decoder
 from tickcore.log.findings import Finding, Kind
 from tickcore.log.replay import Extent, Replay
@@ -59,17 +59,6 @@ class LogReader:
     def counts(self) -> dict[str, Counts]:
         return self._decoder.counts()
 
-    def batches(
-        self,
-        source: LogSource | Path,
-        start: Mapping[str, int] | None = None,
-        end_bytes: int | None = None,
-        per_record: bool = False,
-        max_records: int | None = None,
-    ) -> Iterator[Batch]:
-        for block in self.blocks(source, start, end_bytes, max_records, ordered=True, per_record=per_record):
-            yield from block.batches()
-
     def blocks(
         self,
         source: LogSource | Path,
@@ -78,19 +67,17 @@ class LogReader:
         max_records: int | None = None,
         *,
         ordered: bool = False,
-        per_record: bool = False,
         with_records: bool = False,
     ) -> Iterator[Block]:
         """Blocks of about `block_rows` rows. Where they end depends only on the log and that number.
 
         Rows before the sequence numbers in `start` are left out. `end_bytes` is where a live log's writer has
-        got to. `ordered` is for `Block.batches`, which `per_record` keeps from joining records.
+        got to. `ordered` is for `Block.batches`.
         """
         source = as_source(source)
         sidecar = self._read_sidecar(source)
         extent = Extent(start or {}, self._first_entry(sidecar, start, end_bytes), end_bytes, max_records)
         self._decoder.scanner.keeps_order = ordered or bool(start)
-        self._decoder.scanner.keeps_records = per_record
         size_bytes = source.size_bytes()
         with source.open() as stored:
             stream = Expanded(stored, source)

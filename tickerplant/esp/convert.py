@@ -101,12 +101,6 @@ def _output(path: Path | None, fs: FileSystem) -> Iterator[Callable[[bytes], obj
         sys.stdout.buffer.flush()
         return
     fs.ensure_folder(path.parent)
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with fs.create(draft) as file:
-            yield file.append
-            file.sync()
-        fs.rename(draft, path)
-    finally:
-        fs.remove(draft)
+    with fs.drafting(path, path.with_name(f".{path.name}.draft")) as file:
+        yield file.append
     fs.sync_folder(path.parent)

@@ -9,11 +9,11 @@ import cramjam
 
 from hdb.column_reader import ColumnFile
 from hdb.headers import PAGE_BYTES
-from hdb.splay import TableWriter
 from hdb.store import Store
 from hdb.sym_file import Domains, encode_names, read_all_names
+from hdb.table_writer import TableWriter
 from tests.fuzz.inputs import EVERY_TYPE, VALUES, joined, parts_of, refusing, small_files
-from tests.support.databases import Mortal
+from tests.support.databases import Mortal, write_table
 from tickcore import wire
 from tickcore._compress import compress
 from tickcore.kxzipped import Algorithm
@@ -60,7 +60,7 @@ def seeds(corpus):
     with tempfile.TemporaryDirectory() as root:
         for number, table in enumerate(tables):
             folder, fs = Path(root, f"t{number}"), Mortal()
-            TableWriter(folder, len(table), None, fs).write(table, Store(Path(root), fs).enumerate, "sym")
+            write_table(TableWriter(folder, len(table), None, fs), table, Store(Path(root), fs))
             yield from (_input_of(folder / name) for name in (".d", *table.columns))
     yield b"\xff\x01" + wire.encode(VALUES)
     yield joined(b"\xfe\x20\x57" + bytes(13) + struct.pack("<qq", 2, 3), b"abc")

@@ -4,7 +4,7 @@ from tests.fuzz.inputs import VALUES, choice_of, exact, refusing, with_choice
 from tickcore import wire
 from tickcore._compress import compress, decompress
 from tickcore.errors import DataError
-from tickcore.ipc.frames import MAX_REQUEST_BYTES, FrameReader, Kind, frame
+from tickcore.ipc.frames import FrameReader, Kind, frame
 from tickcore.ipc.handshake import Greeting, read_greeting, read_signature, signature_bytes
 
 MAX_BYTES = 4096
@@ -36,7 +36,7 @@ def run(data, folder):
 
 
 def _frames(stream, read_bytes):
-    reader = FrameReader(MAX_REQUEST_BYTES)
+    reader = FrameReader()
     reads = (exact(stream[at : at + read_bytes]) for at in range(0, len(stream), read_bytes))
     try:
         return [message for read in reads for message in reader.feed(read)]

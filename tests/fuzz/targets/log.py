@@ -19,7 +19,7 @@ from tests.fuzz.inputs import (
     small_files,
     with_choice,
 )
-from tests.support.logs import TRADE, MemoryAside, MemorySource, columns, m, row, upd
+from tests.support.logs import TRADE, MemoryAside, MemorySource, batches_of, columns, m, row, upd
 from tickcore import wire
 from tickcore.ipc.frames import FrameReader, Kind, header
 from tickcore.log import sidecar, window
@@ -36,7 +36,7 @@ from tickerplant._intake import Intake
 
 MAX_BYTES = 4096
 SCHEMA = {"trade": TRADE, "all": TableSchema.of("all", EVERY_TYPE)}
-FILTERED, ADOPTING, RESUMED, SIGNED, DRAFTED, PER_RECORD, _, INTAKE = (1 << bit for bit in range(8))
+FILTERED, ADOPTING, RESUMED, SIGNED, DRAFTED, _, _, INTAKE = (1 << bit for bit in range(8))
 
 
 @dataclass
@@ -80,7 +80,7 @@ def seeds(corpus):
         yield with_choice(INTAKE | 3, header(Kind.ASYNC, len(records)) + records)
     first = _records()[0]
     yield with_choice(0, gzip.compress(HEADER + first, mtime=0))
-    for choice in (SIGNED, SIGNED | RESUMED | PER_RECORD):
+    for choice in (SIGNED, SIGNED | RESUMED):
         yield with_choice(choice, joined(HEADER + first + m(4), *sidecar_for(first)))
     for path in small_files(corpus, "**/logs/**/*", MAX_BYTES):
         yield with_choice(ADOPTING | DRAFTED, path.read_bytes())
@@ -119,7 +119,7 @@ def _replay(source, choice):
     syms = [b"A"] if choice & FILTERED else None
     reader = LogReader(SCHEMA, syms=syms, adopt=bool(choice & ADOPTING), block_rows=16, aside=MemoryAside())
     start = {"trade": 3} if choice & RESUMED else None
-    for batch in reader.batches(source, start, per_record=bool(choice & PER_RECORD)):
+    for batch in batches_of(reader, source, start):
         assert len(batch.rows) <= batch.end - batch.start
         wire.encode(batch.rows)
     assert all(map(str, reader.findings))
