@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from logrecovery.saving import Positions, SortedTable, symbols_of, write_table
 from logrecovery.selection import Selection
 from tickcore.errors import DataError, RetickError
 from tickcore.fs import FileSystem
+from tickcore.heap import return_free_memory
 from tickcore.kxzipped import Compression
 from tickcore.qtypes import date_name
 from tickcore.values import to_name
@@ -69,7 +69,7 @@ class Publisher:
         self._existing = {name: store.existing(self._date, name) for name in replayed.tables}
 
     def run(self) -> None:
-        _return_free_memory()
+        return_free_memory()  # Or what writing takes would come on top of what the replay has freed.
         report = self._report
         origins = {name: self._origin(name) for name in sorted(self._replayed.tables)}
         verdicts = {name: self._verdict(name, origin) for name, origin in origins.items()}
@@ -181,12 +181,6 @@ class Publisher:
                 report.notes.append(
                     f"{name} has other columns in {_some(unlike)}, which q queries may trip on."
                 )
-
-
-def _return_free_memory() -> None:
-    """glibc keeps the replay's freed blocks for threads that have ended, and writing would add to them."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _has_other_columns(folder: Path, columns: set[str]) -> bool:

@@ -1,11 +1,12 @@
 """The process types, and how a parameter file becomes one."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tickcore.errors import UsageError
+from tickcore.heap import keep_heap_tidy
 from tickcore.parameters import Parameters, read_parameter_file
 
 TEMPLATES = {
@@ -26,8 +27,10 @@ class Process:
     parameters: Parameters
 
     def run(self) -> int:
-        exit_code: int = pkgutil.resolve_name(TEMPLATES[self.template][1])(self.parameters)
-        return exit_code
+        """Be this process, until it stops."""
+        main: Callable[[Parameters], int] = pkgutil.resolve_name(TEMPLATES[self.template][1])
+        keep_heap_tidy()
+        return main(self.parameters)
 
 
 def parameter_class(template: str) -> type[Parameters]:

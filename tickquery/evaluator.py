@@ -34,7 +34,12 @@ class Evaluator:
     def __init__(self, namespace: Namespace, outer: Evaluator | None = None) -> None:
         self._namespace = namespace
         self._variables: dict[str, Value | Stored] = {}
-        self._top: Evaluator = outer._top if outer else self
+        self._outermost = outer._top if outer else None
+
+    @property
+    def _top(self) -> Evaluator:
+        """Not stored: a cycle would keep the variables, and rows that an RDB has since trimmed, in memory."""
+        return self._outermost or self
 
     def run(self, function: Function, arguments: Sequence[Value | Stored] = ()) -> Value | Stored:
         self._variables |= zip(function.parameters, arguments, strict=True)

@@ -126,7 +126,7 @@ class Connection(asyncio.BufferedProtocol):
         for callback in self._close_callbacks:
             callback()
         self._close_callbacks.clear()
-        self._report_cut_message()
+        self._drop_cut_message()
 
     def pause_writing(self) -> None:
         self._drained = self._loop.create_future()
@@ -156,11 +156,13 @@ class Connection(asyncio.BufferedProtocol):
             if not self._transport.is_closing():
                 self._transport.resume_reading()
             self._inflow.retry()
-            self._report_cut_message()
+            self._drop_cut_message()
 
-    def _report_cut_message(self) -> None:
-        if self.is_closed and len(self._inflow) and not (self._hold_count or self._gate or self._is_aborted):
-            self._server.refuse(self, f"it hung up {len(self._inflow):,} bytes into the message")
+    def _drop_cut_message(self) -> None:
+        if self.is_closed and not self._hold_count:
+            if len(self._inflow) and not (self._gate or self._is_aborted):
+                self._server.refuse(self, f"it hung up {len(self._inflow):,} bytes into the message")
+            self._inflow.clear()
 
     def _write_replies(self, parts: list[bytes]) -> None:
         if not self._transport.is_closing():

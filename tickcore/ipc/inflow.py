@@ -48,6 +48,9 @@ class Inflow:
             if self._at > len(self):
                 self._compact()
 
+    def clear(self) -> None:
+        self._kept, self._at = bytearray(), 0
+
     def _compact(self) -> None:
         # A new array, because a handler's traceback may still hold a view of the old one.
         if self._at:

@@ -12,13 +12,13 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import uvloop
 
 from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.errors import ExitCode, QError, RetickError
+from tickcore.heap import resident_bytes
 from tickcore.ipc import dialects
 from tickcore.ipc.address import WILDCARDS, Address
 from tickcore.ipc.async_client import AsyncClient
@@ -51,10 +51,6 @@ def serve(service: Service, *jobs: Callable[[], Coroutine[Any, Any, object]]) ->
             await service.run(*(job() for job in jobs))
 
     return run_process(main())
-
-
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 class Service:
@@ -99,7 +95,7 @@ class Service:
             "connections": len(links),
             "queued_bytes": sum(link.queued_bytes for link in links),
             "messages_refused_total": self.server.refused_count,
-            "resident_bytes": _resident_bytes(),
+            "resident_bytes": resident_bytes(),
             "registration_fault": self._registration_fault or None,
             **own,
             "problems": own.get("problems", []),
@@ -215,5 +211,5 @@ def _memory() -> Value:
     """The fields of q's `.Q.w[]` that mean something here."""
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     physical_bytes = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
-    sizes = vector(QType.LONG, [_resident_bytes(), peak_bytes, physical_bytes])
+    sizes = vector(QType.LONG, [resident_bytes(), peak_bytes, physical_bytes])
     return Dictionary(symbols(["used", "peak", "mphy"]), sizes)

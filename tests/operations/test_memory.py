@@ -1,0 +1,64 @@
+"""A server gives memory back once the work that needed it is done."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+
+import retick
+from tests.support.commands import wait_until
+from tests.support.plant import plant_process, trades
+from tickcore.ipc.client import Client
+from tickcore.ipc.frames import Kind, header
+from tickcore.schema import TableSchema
+from tickcore.values import long
+from tickquery.engine import query
+from tickquery.source import MemoryTable
+
+ROW_COUNT = 300_000
+
+
+def private_mb(plant):
+    memory = psutil.Process(plant.process.pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
+def catch_up(plant):
+    with retick.connect(plant.port) as link, link.subscribe("news", start=0) as batches:
+        row_count = 0
+        while row_count < ROW_COUNT:
+            row_count += len(next(batches))
+
+
+def test_subscribers_that_caught_up_together_leave_nothing_behind(tmp_path):
+    with plant_process(tmp_path, "news:([]time:`timespan$();sym:`symbol$();text:())") as plant:
+        before_mb = private_mb(plant)
+        with retick.connect(plant.port) as link:
+            for _ in range(ROW_COUNT // 1000):
+                link.publish("news", {"sym": np.full(1000, "A"), "text": np.full(1000, "a headline")})
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(catch_up, [plant] * 6))
+        wait_until(lambda: private_mb(plant) < before_mb + 15, "the memory to be given back")
+
+
+def test_half_a_message_goes_with_its_connection(tmp_path):
+    with plant_process(tmp_path) as plant:
+        before_mb = private_mb(plant)
+        with Client(plant.address) as client:
+            client.write(header(Kind.ASYNC, 200_000_000) + bytes(100_000_000))
+            wait_until(lambda: private_mb(plant) > before_mb + 95, "the half to be read")
+        wait_until(lambda: private_mb(plant) < before_mb + 15, "the memory to be given back")
+
+
+def test_a_query_lets_go_of_its_tables_without_the_collector():
+    table = MemoryTable(TableSchema.of("trade", trades([])), [trades([1, 2])])
+    reference = weakref.ref(table)
+    gc.disable()
+    try:
+        assert query("t:select from trade;{count x}t", {"trade": table}) == long(2)
+        del table
+        assert reference() is None
+    finally:
+        gc.enable()
