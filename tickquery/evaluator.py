@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tickcore.errors import QError
 from tickcore.qtypes import QType
@@ -199,21 +200,7 @@ class Evaluator:
 
     def _bound(self, query: Query, columns: Collection[str]) -> Query:
         """The query with everything that uses no column worked out once, as a constant."""
-        varying = {*columns, ROW}
-
-        def bind(node: Node) -> Node:
-            if isinstance(node, Const) or (isinstance(node, Name) and node.name in varying):
-                return node
-            names = names_in([node])
-            if not names & varying:
-                for name in filter(None, sorted(names)):
-                    self._look_up(name, _NO_ROWS, columns)
-                return Const(self.value(node))
-            if not isinstance(node, Call):
-                return node
-            function = node.function if isinstance(node.function, str) else bind(node.function)
-            arguments = tuple(map(bind, node.arguments))
-            return Call(function, arguments) if isinstance(function, str) else applied(function, arguments)
+        bind = partial(self._bind, {*columns, ROW}, columns)
 
         def bind_all(phrases: Sequence[Phrase]) -> tuple[Phrase, ...]:
             return tuple(Phrase(phrase.name, bind(phrase.node)) for phrase in phrases)
@@ -235,3 +222,18 @@ class Evaluator:
             if name in columns and Phrase(name, Name(name)) not in bound.columns:
                 raise unsupported(f"ordering by {name} without selecting it unchanged", "use xasc or xdesc")
         return bound
+
+    def _bind(self, varying: set[str], columns: Collection[str], node: Node) -> Node:
+        if isinstance(node, Const) or (isinstance(node, Name) and node.name in varying):
+            return node
+        names = names_in([node])
+        if not names & varying:
+            for name in filter(None, sorted(names)):
+                self._look_up(name, _NO_ROWS, columns)
+            return Const(self.value(node))
+        if not isinstance(node, Call):
+            return node
+        bind = partial(self._bind, varying, columns)
+        function = node.function if isinstance(node.function, str) else bind(node.function)
+        arguments = tuple(map(bind, node.arguments))
+        return Call(function, arguments) if isinstance(function, str) else applied(function, arguments)
