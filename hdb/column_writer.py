@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -44,6 +45,15 @@ def pack_items(items: wire.Items, heap_bytes: int, names: SymbolTable, column: o
     if packed is None:
         raise DataError(f"{column} was given an item that is not a kdb+ value")
     return packed
+
+
+def repeated(keys: Array, counts: Array) -> Iterator[Array]:
+    """`counts[i]` rows of each `keys[i]` in turn, a chunk at a time."""
+    starts = offsets_of(counts)
+    for start in range(0, starts[-1], _PARTED_CHUNK_ROWS):
+        stop = min(start + _PARTED_CHUNK_ROWS, starts[-1])
+        first, last = np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, stop)
+        yield np.repeat(keys[first:last], np.diff(starts[first : last + 1].clip(start, stop)))
 
 
 class _Output:
@@ -128,11 +138,8 @@ class ColumnWriter:
         """The whole of a `p#` column: `counts[i]` rows of each `keys[i]` in turn, then the index."""
         keys, counts = np.asarray(keys, np.int64)[counts > 0], counts[counts > 0]
         assert (np.diff(np.sort(keys)) != 0).all(), "a p# column holds each symbol in one run"
-        starts = offsets_of(counts)
-        for start in range(0, starts[-1], _PARTED_CHUNK_ROWS):
-            stop = min(start + _PARTED_CHUNK_ROWS, starts[-1])
-            first, last = np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, stop)
-            self.append(np.repeat(keys[first:last], np.diff(starts[first : last + 1].clip(start, stop))))
+        for chunk in repeated(keys, counts):
+            self.append(chunk)
         self._rows.append(parted_index(keys, counts))
 
     def __exit__(self, failure: object, *_: object) -> None:

@@ -5,7 +5,6 @@ Headers declare no rows, as kdb+'s own appended files do, so adding rows to a co
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -47,8 +46,6 @@ def _empty_files(schema: TableSchema) -> dict[str, bytes]:
 
 
 class TableAppender:
-    """Different columns may be appended to at the same time, from different threads."""
-
     def __init__(
         self, fs: FileSystem, day_folder: Path, committed: IntradayTable, partitions: set[int]
     ) -> None:
@@ -64,20 +61,18 @@ class TableAppender:
         self._committed_partitions = partitions
         self._folders: dict[int, Path] = {}
         self._listed = set(partitions)
-        self._lock = threading.Lock()
 
     def _path(self, partition: int, name: str) -> Path:
         return self._folders[partition] / name
 
     def _make_folders(self, partitions: Iterable[int]) -> None:
-        with self._lock:
-            for partition in partitions:
-                if partition not in self._folders:
-                    folder = self._day_folder.joinpath(str(partition), self.schema.name)
-                    if partition not in self._committed_partitions:
-                        self._fs.make_folder(folder.parent)
-                        self._fs.make_folder(folder)
-                    self._folders[partition] = folder
+        for partition in partitions:
+            if partition not in self._folders:
+                folder = self._day_folder.joinpath(str(partition), self.schema.name)
+                if partition not in self._committed_partitions:
+                    self._fs.make_folder(folder.parent)
+                    self._fs.make_folder(folder)
+                self._folders[partition] = folder
 
     def append(self, column: str, partitions: Array, counts: Array, data: Chunk) -> None:
         """Add the next `counts[i]` rows of `data` to partition `partitions[i]`, for each `i`."""

@@ -1,278 +1,94 @@
-"""The per-row loops of a run: sort a block into packed rows, merge runs, and turn rows back into columns.
+"""The per-row loops of runs: sort a block's columns, plan the merge of runs, and copy a column by the plan.
 
-A packed row is its int32 sort key, its fixed-width values, an int32 length for each general column,
-and then those columns' bytes. Keys are symbol codes, and `ranks` gives each code's place in the order.
+Keys are symbol codes. A group is a row of int32s: a key, and how many rows in turn have it. A step of a
+plan is a group and the run that holds it. In a run, each item of a general column follows its int32 length.
 """
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 import numpy as np
 
 cdef enum:
-    TILE_ROWS = 256  # Rows moved a column at a time, few enough to stay in the first-level cache.
-    WORD = 4
+    LENGTH_BYTES = 4
 
 
-cdef inline int32_t load(const uint8_t* at) noexcept nogil:
-    cdef int32_t value
-    memcpy(&value, at, WORD)
-    return value
+cdef struct Group:
+    int32_t key
+    int32_t row_count
+
+
+cdef struct Step:
+    Group group
+    int32_t run
+
+
+@cython.final
+cdef class Sorting:
+    """A stable sort of one block, so that its keys come in `order`, which lists each code once."""
+
+    cdef int32_t[::1] places  # Where each row goes.
+    cdef readonly object groups
+
+    def __init__(self, const int32_t[::1] keys, const int32_t[::1] order):
+        counts = np.zeros(order.shape[0], np.int64)
+        tally(keys, counts)
+        present = np.asarray(order)[counts[order] > 0]
+        self.groups = np.column_stack((present, counts[present])).astype(np.int32)
+        assert self.groups[:, 1].sum() == keys.shape[0]
+        counts[present] = np.cumsum(counts[present]) - counts[present]
+        self.places = np.empty(keys.shape[0], np.int32)
+        cdef int64_t[::1] starts = counts
+        cdef int32_t* places = &self.places[0]
+        cdef Py_ssize_t row
+        with nogil:
+            for row in range(keys.shape[0]):
+                places[row] = starts[keys[row]]
+                starts[keys[row]] += 1
+
+    def values(self, const uint8_t[::1] data, Py_ssize_t width):
+        cdef Py_ssize_t count = self.places.shape[0]
+        assert data.shape[0] == count * width
+        result = np.empty(data.shape[0], np.uint8)
+        cdef uint8_t[::1] out = result
+        with nogil:
+            # A constant width lets the compiler turn each copy into one load and one store.
+            if width == 8:
+                spread(&data[0], &out[0], &self.places[0], count, 8)
+            elif width == 4:
+                spread(&data[0], &out[0], &self.places[0], count, 4)
+            elif width == 1:
+                spread(&data[0], &out[0], &self.places[0], count, 1)
+            else:
+                spread(&data[0], &out[0], &self.places[0], count, width)
+        return result
+
+    def items(self, const int64_t[::1] offsets, const uint8_t[::1] data):
+        cdef Py_ssize_t row, count = self.places.shape[0]
+        sizes = np.diff(offsets)
+        assert len(sizes) == count and offsets[0] >= 0 <= sizes.min() and offsets[count] <= data.shape[0]
+        bounds = np.zeros(count + 1, np.int64)
+        bounds[1:] = self.values((sizes + LENGTH_BYTES).view(np.uint8), 8).view(np.int64)
+        cdef const int64_t[::1] starts = np.cumsum(bounds, out=bounds)
+        result = np.empty(starts[count], np.uint8)
+        cdef uint8_t[::1] out = result
+        cdef uint8_t* at
+        cdef int32_t size
+        with nogil:
+            for row in range(count):
+                at, size = &out[starts[self.places[row]]], offsets[row + 1] - offsets[row]
+                memcpy(at, &size, LENGTH_BYTES)
+                memcpy(at + LENGTH_BYTES, &data[0] + offsets[row], size)
+        return result
 
 
 cdef inline void spread(
-    const uint8_t* values, uint8_t* rows, const int64_t* starts, Py_ssize_t count, Py_ssize_t width
+    const uint8_t* values, uint8_t* out, const int32_t* places, Py_ssize_t count, Py_ssize_t width
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        memcpy(rows + starts[i], values + i * width, width)
-
-
-cdef inline void collect(
-    uint8_t* values, const uint8_t* rows, const int64_t* starts, Py_ssize_t count, Py_ssize_t width
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        memcpy(values + i * width, rows + starts[i], width)
-
-
-cdef inline void move(
-    bint packing, uint8_t* values, uint8_t* rows, const int64_t* starts, Py_ssize_t count, Py_ssize_t width
-) noexcept nogil:
-    if packing:
-        spread(values, rows, starts, count, width)
-    else:
-        collect(values, rows, starts, count, width)
-
-
-cdef void move_tile(
-    bint packing, const int64_t[::1] addresses, const int64_t[::1] widths,
-    Py_ssize_t first, uint8_t* rows, const int64_t* starts, Py_ssize_t count,
-) noexcept nogil:
-    cdef Py_ssize_t column, width
-    cdef uint8_t* values
-    for column in range(widths.shape[0]):
-        width = widths[column]
-        values = <uint8_t*>addresses[column] + first * width
-        # A constant width lets the compiler turn each copy into one load and one store.
-        if width == 8:
-            move(packing, values, rows, starts, count, 8)
-        elif width == 4:
-            move(packing, values, rows, starts, count, 4)
-        elif width == 1:
-            move(packing, values, rows, starts, count, 1)
-        else:
-            move(packing, values, rows, starts, count, width)
-        rows += width
-
-
-cdef object addresses_of(arrays):
-    assert all(array.flags.c_contiguous for array in arrays)
-    return np.array([array.ctypes.data for array in arrays], np.int64)
-
-
-cdef class Layout:
-    """The shape of one table's packed rows. The first of `widths` is the key's."""
-
-    cdef const int64_t[::1] widths
-    cdef readonly Py_ssize_t general_count
-    cdef readonly Py_ssize_t head_bytes
-
-    def __init__(self, widths, general_count):
-        assert widths[0] == WORD
-        self.widths = np.array([*widths, *[WORD] * general_count], np.int64)
-        self.general_count = general_count
-        self.head_bytes = sum(widths) + WORD * general_count
-
-    cdef inline Py_ssize_t size_of(self, const uint8_t* row) noexcept nogil:
-        cdef Py_ssize_t column, size = self.head_bytes
-        for column in range(self.general_count):
-            size += <unsigned int>load(row + self.head_bytes - WORD * (column + 1))
-        return size
-
-    def pack(self, fixed, general, const int32_t[::1] order, uint8_t[::1] out):
-        """Write the rows to `out`, stably sorted so that their keys come in `order`, which lists each code.
-
-        `general` holds an (offsets, bytes) pair for each general column. `out` has exactly the right size.
-        """
-        cdef const int32_t[::1] keys = fixed[0]
-        cdef Py_ssize_t row_count = keys.shape[0], row, tile, first, count, column, i
-        lengths = [np.diff(offsets).astype(np.int32) for offsets, _ in general]
-        heads = [*fixed, *lengths]
-        assert [array.nbytes for array in heads] == [row_count * width for width in self.widths]
-        assert all(offsets[len(offsets) - 1] <= len(data) for offsets, data in general)
-        cdef const int64_t[::1] addresses = addresses_of(heads)
-        cdef const int64_t[::1] sources = addresses_of([data for _, data in general])
-        cdef const int64_t[::1] bounds = addresses_of([offsets for offsets, _ in general])
-        cdef int64_t[::1] places = np.zeros(order.shape[0], np.int64)
-        cdef int64_t starts[TILE_ROWS]
-        cdef int64_t total = 0, size
-        cdef const int64_t* bound
-        cdef bint is_known = True
-        with nogil:
-            for row in range(row_count):
-                if not 0 <= keys[row] < places.shape[0]:
-                    is_known = False
-                    break
-                size = self.head_bytes
-                for column in range(self.general_count):
-                    bound = <const int64_t*>bounds[column] + row
-                    size += bound[1] - bound[0]
-                places[keys[row]] += size
-            for i in range(order.shape[0]):
-                size = places[order[i]]
-                places[order[i]] = total
-                total += size
-        assert is_known and total == out.shape[0]
-        with nogil:
-            for tile in range((row_count + TILE_ROWS - 1) // TILE_ROWS):
-                first = tile * TILE_ROWS
-                count = min(TILE_ROWS, row_count - first)
-                for i in range(count):
-                    row = first + i
-                    starts[i] = places[keys[row]]
-                    total = starts[i] + self.head_bytes
-                    for column in range(self.general_count):
-                        bound = <const int64_t*>bounds[column] + row
-                        size = bound[1] - bound[0]
-                        memcpy(&out[0] + total, <const uint8_t*>sources[column] + bound[0], size)
-                        total += size
-                    places[keys[row]] = total
-                move_tile(True, addresses, self.widths, first, &out[0], starts, count)
-
-    def unpack(self, const uint8_t[::1] rows, Py_ssize_t row_count):
-        """The inverse of `pack`: each fixed column's bytes, and each general column's offsets and bytes."""
-        heads = [np.empty(row_count * width, np.uint8) for width in self.widths]
-        cdef const int64_t[::1] addresses = addresses_of(heads)
-        cdef int64_t[::1] starts = np.empty(row_count, np.int64)
-        cdef Py_ssize_t row, tile, first, at = 0
-        with nogil:
-            for row in range(row_count):
-                starts[row] = at
-                at += self.size_of(&rows[at])
-            for tile in range((row_count + TILE_ROWS - 1) // TILE_ROWS):
-                first = tile * TILE_ROWS
-                move_tile(
-                    False, addresses, self.widths, first, <uint8_t*>&rows[0], &starts[first],
-                    min(TILE_ROWS, row_count - first),
-                )
-        fixed_count = len(heads) - self.general_count
-        general = []
-        tails = np.asarray(starts) + self.head_bytes if self.general_count else None
-        for lengths in heads[fixed_count:]:
-            offsets = np.zeros(row_count + 1, np.int64)
-            np.cumsum(lengths.view(np.int32), out=offsets[1:])
-            general.append((offsets, gather(rows, tails, offsets)))
-        return heads[:fixed_count], general
-
-
-cdef object gather(const uint8_t[::1] rows, int64_t[::1] tails, const int64_t[::1] offsets):
-    """Copy out one general column, and move `tails` on to the next."""
-    data = np.empty(offsets[tails.shape[0]], np.uint8)
-    cdef uint8_t[::1] out = data
-    cdef Py_ssize_t row, size
-    with nogil:
-        for row in range(tails.shape[0]):
-            size = offsets[row + 1] - offsets[row]
-            memcpy(&out[0] + offsets[row], &rows[0] + tails[row], size)
-            tails[row] += size
-    return data
-
-
-cdef class Merger:
-    """Joins sorted runs into one, a key at a time. Among equal keys, an earlier run comes first.
-
-    `read(run, offset_bytes, at_least_bytes)` returns a buffer of the run's bytes from that offset, which
-    must stay as it is until the next read of that run.
-    """
-
-    cdef Layout layout
-    cdef const int32_t[::1] ranks
-    cdef object read
-    cdef list buffers
-    cdef const int64_t[::1] sizes
-    cdef int64_t[::1] offsets   # Of each run's next row, within the run.
-    cdef int64_t[::1] cursors   # The address of that row.
-    cdef int64_t[::1] ends      # The address of its buffer's end.
-    cdef int64_t[::1] heap      # Rank in the high half, run in the low half.
-    cdef Py_ssize_t heap_size
-
-    def __init__(self, Layout layout, ranks, sizes, read):
-        self.layout, self.ranks, self.read = layout, ranks, read
-        self.sizes = np.array(sizes, np.int64)
-        self.buffers = [None] * len(sizes)
-        self.offsets, self.cursors, self.ends = np.zeros((3, len(sizes)), np.int64)
-        self.heap = np.sort(np.array([self.entry(run) for run in range(len(sizes))], np.int64))
-        self.heap_size = len(sizes)
-
-    cdef int refill(self, Py_ssize_t run, Py_ssize_t at_least) except -1 with gil:
-        cdef const uint8_t[::1] buffer = self.read(run, self.offsets[run], at_least)
-        if buffer.shape[0] < at_least:
-            raise EOFError
-        self.buffers[run] = buffer
-        self.cursors[run] = <int64_t>&buffer[0]
-        self.ends[run] = self.cursors[run] + buffer.shape[0]
-        return 0
-
-    cdef inline int64_t entry(self, Py_ssize_t run) except -1 nogil:
-        """Make sure that the run's next row is whole in its buffer, and return its heap entry."""
-        if self.ends[run] - self.cursors[run] < self.layout.head_bytes:
-            self.refill(run, self.layout.head_bytes)
-        cdef Py_ssize_t size = self.layout.size_of(<const uint8_t*>self.cursors[run])
-        if self.ends[run] - self.cursors[run] < size:
-            self.refill(run, size)
-        cdef int32_t key = load(<const uint8_t*>self.cursors[run])
-        if not 0 <= key < self.ranks.shape[0]:
-            raise EOFError
-        return <int64_t>self.ranks[key] << 32 | run
-
-    cdef inline void replace_top(self, int64_t entry) noexcept nogil:
-        cdef int64_t* heap = &self.heap[0]
-        cdef Py_ssize_t at = 0, child = 1
-        while child < self.heap_size:
-            child += child + 1 < self.heap_size and heap[child + 1] < heap[child]
-            if entry <= heap[child]:
-                break
-            heap[at] = heap[child]
-            at, child = child, 2 * child + 1
-        heap[at] = entry
-
-    def take(self, Py_ssize_t size_bytes):
-        """The next rows and their count: as many as fit in `size_bytes`, or one longer row, or none."""
-        cdef Py_ssize_t run, size, filled = 0, row_count = 0, head_bytes = self.layout.head_bytes
-        cdef const uint8_t* start
-        cdef const uint8_t* at
-        cdef const uint8_t* end
-        cdef int32_t key
-        if self.heap_size:
-            run = <int32_t>self.heap[0]
-            size_bytes = max(size_bytes, self.layout.size_of(<const uint8_t*>self.cursors[run]))
-        rows = np.empty(size_bytes, np.uint8)
-        cdef uint8_t[::1] out = rows
-        with nogil:
-            while self.heap_size:
-                run = <int32_t>self.heap[0]
-                at = start = <const uint8_t*>self.cursors[run]
-                end = start + min(self.ends[run] - self.cursors[run], size_bytes - filled)
-                key = load(start)
-                while end - at >= head_bytes and load(at) == key:
-                    size = self.layout.size_of(at)
-                    if end - at < size:
-                        break
-                    at += size
-                    row_count += 1
-                if at == start:
-                    break
-                memcpy(&out[filled], start, at - start)
-                filled += at - start
-                self.cursors[run] += at - start
-                self.offsets[run] += at - start
-                if self.offsets[run] < self.sizes[run]:
-                    self.replace_top(self.entry(run))
-                else:
-                    self.heap_size -= 1
-                    self.replace_top(self.heap[self.heap_size])
-        return rows[:filled], row_count
+    cdef Py_ssize_t row
+    for row in range(count):
+        memcpy(out + places[row] * width, values + row * width, width)
 
 
 def tally(const int32_t[::1] codes, int64_t[::1] counts):
@@ -291,3 +107,170 @@ def tally(const int32_t[::1] codes, int64_t[::1] counts):
                 fresh_count += 1
             counts[code] += 1
     return fresh[:fresh_count].copy()
+
+
+cdef struct Cursor:
+    const uint8_t* at
+    Py_ssize_t left_bytes
+
+
+@cython.final
+cdef class Readers:
+    """Reads runs side by side. Each is an iterator of buffers, which may change once the next is asked for.
+
+    Bytes that are missing, or make no sense, raise EOFError.
+    """
+
+    cdef list runs, buffers
+    cdef uint8_t[::1] memory
+    cdef Cursor* cursors
+    cdef Py_ssize_t count
+
+    def __init__(self, runs):
+        self.runs = list(runs)
+        self.count = len(self.runs)
+        self.buffers = [None] * self.count
+        self.memory = np.zeros(self.count * sizeof(Cursor), np.uint8)
+        self.cursors = <Cursor*>&self.memory[0]
+
+    cdef bint refill(self, Py_ssize_t run) except -1 with gil:
+        cdef const uint8_t[::1] buffer = next(self.runs[run], b"")
+        self.buffers[run] = buffer
+        self.cursors[run] = Cursor(&buffer[0], buffer.shape[0])
+        return buffer.shape[0] > 0
+
+    cdef inline bint has_more(self, Py_ssize_t run) except -1 nogil:
+        return self.cursors[run].left_bytes > 0 or self.refill(run)
+
+    cdef inline int copy(self, Py_ssize_t run, void* out, Py_ssize_t size) except -1 nogil:
+        cdef Cursor* cursor = self.cursors + run
+        if size > cursor.left_bytes:
+            return self.copy_in_parts(run, <uint8_t*>out, size)
+        memcpy(out, cursor.at, size)
+        cursor.at += size
+        cursor.left_bytes -= size
+        return 0
+
+    cdef int copy_in_parts(self, Py_ssize_t run, uint8_t* out, Py_ssize_t size) except -1 nogil:
+        cdef Py_ssize_t part
+        while size:
+            if not self.has_more(run):
+                raise EOFError
+            part = min(size, self.cursors[run].left_bytes)
+            self.copy(run, out, part)
+            out, size = out + part, size - part
+        return 0
+
+
+@cython.final
+cdef class Planner:
+    """Merges runs of groups by their keys' `ranks`. Among equal keys, an earlier run comes first."""
+
+    cdef Readers readers
+    cdef const int32_t[::1] ranks
+    cdef int32_t[:, ::1] heads  # Each run's next group.
+    cdef int64_t[::1] heap  # Rank in the high half, run in the low half.
+    cdef Py_ssize_t heap_size
+
+    def __init__(self, runs, ranks):
+        self.readers, self.ranks = Readers(runs), ranks
+        self.heap_size = self.readers.count
+        self.heads = np.zeros((self.heap_size, 2), np.int32)
+        self.heap = np.sort(np.array([self.advance(run) for run in range(self.heap_size)], np.int64))
+
+    cdef inline int64_t advance(self, Py_ssize_t run) except -1 nogil:
+        """Read the run's next group, and return its heap entry."""
+        cdef Group* group = <Group*>&self.heads[run, 0]
+        self.readers.copy(run, group, sizeof(Group))
+        if not 0 <= group.key < self.ranks.shape[0]:
+            raise EOFError
+        return <int64_t>self.ranks[group.key] << 32 | run
+
+    cdef inline void replace_top(self, int64_t entry) noexcept nogil:
+        cdef int64_t* heap = &self.heap[0]
+        cdef Py_ssize_t at = 0, child = 1
+        while child < self.heap_size:
+            child += child + 1 < self.heap_size and heap[child + 1] < heap[child]
+            if entry <= heap[child]:
+                break
+            heap[at] = heap[child]
+            at, child = child, 2 * child + 1
+        heap[at] = entry
+
+    def take(self, Py_ssize_t size_bytes):
+        """The next steps, as rows of key, count and run. None are left once there are no rows."""
+        result = np.empty((size_bytes // sizeof(Step), 3), np.int32)
+        cdef int32_t[:, ::1] out = result
+        cdef Step* steps = <Step*>&out[0, 0]
+        cdef Py_ssize_t count = 0
+        cdef int32_t run
+        with nogil:
+            while self.heap_size and count < out.shape[0]:
+                run = <int32_t>self.heap[0]
+                steps[count].group = (<Group*>&self.heads[run, 0])[0]
+                steps[count].run = run
+                count += 1
+                if self.readers.has_more(run):
+                    self.replace_top(self.advance(run))
+                else:
+                    self.heap_size -= 1
+                    self.replace_top(self.heap[self.heap_size])
+        return result[:count]
+
+
+@cython.final
+cdef class Merger:
+    """Copies one column out of its runs, in the order that the bytes of `plan` give."""
+
+    cdef Readers plan, readers
+    cdef Step step  # With the rows that are left of it.
+    cdef int32_t item_bytes  # Of an item whose length has been read, but which did not fit; otherwise -1.
+
+    def __init__(self, plan, runs):
+        self.plan, self.readers, self.item_bytes = Readers([plan]), Readers(runs), -1
+
+    cdef inline bint has_rows(self) except -1 nogil:
+        if not self.step.group.row_count and self.plan.has_more(0):
+            self.plan.copy(0, &self.step, sizeof(Step))
+            if self.step.group.row_count <= 0 or not 0 <= self.step.run < self.readers.count:
+                raise EOFError
+        return self.step.group.row_count > 0
+
+    def take_values(self, Py_ssize_t size_bytes, Py_ssize_t width):
+        """The bytes of as many rows as fit, or of all that are left."""
+        cdef Py_ssize_t count, filled = 0, room = size_bytes // width
+        result = np.empty(room * width, np.uint8)
+        cdef uint8_t[::1] out = result
+        with nogil:
+            while filled < room and self.has_rows():
+                count = min(self.step.group.row_count, room - filled)
+                self.readers.copy(self.step.run, &out[filled * width], count * width)
+                self.step.group.row_count -= count
+                filled += count
+        return result[: filled * width]
+
+    cdef inline bint has_item(self) except -1 nogil:
+        if self.item_bytes < 0 and self.has_rows():
+            self.readers.copy(self.step.run, &self.item_bytes, LENGTH_BYTES)
+            if self.item_bytes <= 0:
+                raise EOFError
+        return self.item_bytes > 0
+
+    def take_items(self, Py_ssize_t size_bytes):
+        """The offsets and bytes of as many items as fit, or of one longer item, or of none."""
+        self.has_item()
+        offsets = np.zeros(size_bytes // 8 + 1, np.int64)
+        data = np.empty(max(size_bytes, self.item_bytes), np.uint8)
+        cdef int64_t[::1] ends = offsets
+        cdef uint8_t[::1] out = data
+        cdef Py_ssize_t count = 0
+        with nogil:
+            while count + 1 < ends.shape[0] and self.has_item():
+                if self.item_bytes > out.shape[0] - ends[count]:
+                    break
+                self.readers.copy(self.step.run, &out[ends[count]], self.item_bytes)
+                ends[count + 1] = ends[count] + self.item_bytes
+                self.step.group.row_count -= 1
+                self.item_bytes = -1
+                count += 1
+        return offsets[: count + 1], data[: ends[count]]

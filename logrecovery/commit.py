@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,11 @@ from logrecovery.hours import Hour, census_of, hours_of, schema_of
 from logrecovery.outcomes import is_complete
 from logrecovery.replay import Replay
 from logrecovery.report import DayReport, TableReport
-from logrecovery.runs import Chunk, TableRuns
+from logrecovery.runs import TableRuns
 from logrecovery.saving import Positions, symbols_of
 from tickcore.log.findings import Finding
 from tickcore.log.names import find_gaps
 from tickcore.qtypes import QType
-from tickcore.schema import ColumnSchema
 from tickcore.values import offsets_of
 from tickcore.wire import Items
 
@@ -109,23 +107,13 @@ def _append(table: TableRuns, appender: TableAppender, positions: Positions) -> 
     else:
         partitions, counts = np.zeros(1, np.int64), np.array([table.row_count])
     bounds = offsets_of(counts)
-    # Thousands of short writes from two threads would spend their time trading the interpreter's lock.
-    appending = threading.Lock()
-
-    def sink_of(column: ColumnSchema) -> Callable[[Chunk], None]:
-        start = 0
-
-        def sink(chunk: Chunk) -> None:
-            nonlocal start
+    # One thread: with thousands of short writes, two would spend their time trading the interpreter's lock.
+    for name, chunks in table.columns().items():
+        start, is_symbol = 0, table.schema.qtypes[name] is QType.SYMBOL
+        for chunk in chunks:
             stop = start + len(chunk)
             first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
-            if column.qtype is QType.SYMBOL and not isinstance(chunk, Items):
-                chunk = by_code.take(chunk)
             shares = np.diff(bounds[first : last + 1].clip(start, stop))
-            with appending:
-                appender.append(column.name, partitions[first:last], shares, chunk)
+            stored = by_code.take(chunk) if is_symbol and not isinstance(chunk, Items) else chunk
+            appender.append(name, partitions[first:last], shares, stored)
             start = stop
-
-        return sink
-
-    table.copy_to({column.name: sink_of(column) for column in table.schema.columns})

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +15,18 @@ from logrecovery.eod import Recovery
 from logrecovery.hours import Hour, archived, census_of, is_in_log_order, schema_of, uncommitted
 from logrecovery.publish import Replayed
 from logrecovery.report import DayReport
-from logrecovery.runs import Sinks
+from logrecovery.runs import Chunk
 from logrecovery.saving import SortedTable
 from tickcore.errors import RetickError
 from tickcore.schema import TableSchema
 from tickcore.values import Array
 
-_READERS = 8
-"""More than there are cores: hours-old files come from the disk, and each small read waits for it."""
-
 
 class JoinedTable:
     """A table of the intraday directory, read in sym order. Its codes are positions in that date's `sym`."""
+
+    thread_count = 8
+    """More than there are cores: hours-old files come from the disk, and each small read waits for it."""
 
     def __init__(self, stored: IntradayDay, domain: Domain, schema: TableSchema, census: Census) -> None:
         self.schema = schema
@@ -42,15 +41,11 @@ class JoinedTable:
         order = order[counts[order] > 0]
         return order, counts[order]
 
-    def copy_to(self, sinks: Sinks) -> None:
+    def columns(self) -> dict[str, Iterator[Chunk]]:
         partitions, _ = self.groups()
-
-        def copy(column: str) -> None:
-            for chunk in self._stored.chunks(self.schema.name, column, partitions):
-                sinks[column](chunk)
-
-        with ThreadPoolExecutor(_READERS) as pool:
-            list(pool.map(copy, sinks))
+        return {
+            name: self._stored.chunks(self.schema.name, name, partitions) for name in self.schema.column_names
+        }
 
 
 def join(

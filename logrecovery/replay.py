@@ -115,9 +115,8 @@ class Replay:
 
     def runs_of(self, table: str) -> TableRuns:
         if table not in self.tables:
-            path = self._scratch / f"{len(self.tables)}.runs"
-            self._fs.remove(path)
-            self.tables[table] = TableRuns(self.schema[table], self._domain, path, self._fs)
+            stem = self._scratch / str(len(self.tables))
+            self.tables[table] = TableRuns(self.schema[table], self._domain, stem, self._fs)
         return self.tables[table]
 
     def read(self, logs: Sequence[Log], gauges: Gauges) -> Account:

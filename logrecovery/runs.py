@@ -1,23 +1,22 @@
 """One table's rows on their way from log order to sym order, in memory that follows the block size.
 
-Each block is counting-sorted and appended to a scratch file as a run. The runs are merged once, at the end.
+Each block is counting-sorted, and each of its columns appended to a scratch file as a run. At the end one
+plan says in which order to take the runs' slices, and each column is copied by it, apart from the others.
 """
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from logrecovery._rows import Layout, Merger, tally
+from hdb.column_writer import repeated
+from logrecovery._rows import Merger, Planner, Sorting, tally
 from logrecovery.census import Census
 from logrecovery.domain import Domain
-from logrecovery.overlap import overlap
-from tickcore.errors import DataError
+from logrecovery.run_file import RunFile
 from tickcore.fs import FileSystem
 from tickcore.log.blocks import row_count_of
 from tickcore.log.fitting import Columns
@@ -29,79 +28,56 @@ from tickcore.wire import Items
 FAN_IN = 512
 """The most runs merged at once. More than that are first merged into fewer."""
 
-CHUNK_BYTES = 4 << 20
-_READ_BYTES = 256 << 10
-_ALL_READS_BYTES = 16 << 20
+CHUNK_BYTES = 1 << 20
 _ONE_KEY = np.zeros(1, np.int32)
 
 Chunk: TypeAlias = "Array | Items"
 """Some rows of one column: fixed-width values, a symbol's codes in the domain, or encoded items."""
 
-Sinks: TypeAlias = Mapping[str, Callable[[Chunk], object]]
-
-
-class Run(NamedTuple):
-    offset_bytes: int
-    size_bytes: int
-
-
-@dataclass
-class _Merged:
-    rows: Array
-    row_count: int
-    columns: dict[str, Chunk] = field(default_factory=dict)
-
 
 class TableRuns:
-    """Holds no open file between calls, so it can be sent to another process."""
+    """Its scratch files' names begin with `stem`. It can be sent to another process."""
 
-    def __init__(self, schema: TableSchema, domain: Domain, path: Path, fs: FileSystem) -> None:
+    thread_count = 3
+
+    def __init__(self, schema: TableSchema, domain: Domain, stem: Path, fs: FileSystem) -> None:
         self.schema = schema
         self.domain = domain
         self.census = Census()
         self.row_count = 0
-        self._path = path
+        self._stem = stem
         self._fs = fs
-        self._runs: list[Run] = []
         self._counts: dict[str, Array] = {}
-        self._is_parted = schema.has_syms
-        others = [column for column in schema.columns if not (self._is_parted and column.name == SYM)]
-        self._fixed = {
-            column.name: np.dtype(np.int32) if column.qtype is QType.SYMBOL else column.qtype.dtype
-            for column in others
-            if column.qtype is not QType.LIST
+        self._file_count = 0
+        self._groups = self._new_file()
+        self._files = {
+            name: self._new_file() for name in schema.column_names if name != SYM or not schema.has_syms
         }
-        self._general = [column.name for column in others if column.qtype is QType.LIST]
 
-    def _layout(self) -> Layout:
-        return Layout([4, *(dtype.itemsize for dtype in self._fixed.values())], len(self._general))
+    def _new_file(self) -> RunFile:
+        self._file_count += 1
+        return RunFile(self._stem.with_suffix(f".{self._file_count}.runs"), self._fs)
 
     def flush(self, columns: Columns) -> None:
         """Sort one block of rows, whose symbols are in the domain, and save it as the next run."""
         if not (row_count := row_count_of(columns)):
             return
-        arrays: dict[str, Array] = {}
-        general: dict[str, tuple[Array, Array]] = {}
+        if self.schema.has_syms:
+            syms = columns[SYM]
+            assert isinstance(syms, Symbols)
+            sorting = Sorting(syms.codes, self.domain.order())
+        else:
+            sorting = Sorting(np.zeros(row_count, np.int32), _ONE_KEY)
+        self._groups.add([sorting.groups])
         for name, column in columns.items():
+            if isinstance(column, Symbols):
+                self._count(name, column.codes)
             if isinstance(column, Items):
                 self.census.note_items(name, column)
-                general[name] = column.offsets, column.data
-            elif isinstance(column, Symbols):
-                self._count(name, column.codes)
-                arrays[name] = column.codes
-            else:
-                arrays[name] = np.ascontiguousarray(column.data)
-        keys = arrays[SYM] if self._is_parted else np.zeros(row_count, np.int32)
-        layout = self._layout()
-        item_bytes = sum(int(offsets[-1] - offsets[0]) for offsets, _ in general.values())
-        rows = np.empty(row_count * layout.head_bytes + item_bytes, np.uint8)
-        layout.pack(
-            [keys, *(arrays[name] for name in self._fixed)],
-            [general[name] for name in self._general],
-            self.domain.order() if self._is_parted else _ONE_KEY,
-            rows,
-        )
-        self._runs.append(self._save(iter([rows])))
+                self._files[name].add([sorting.items(column.offsets, column.data)])
+            elif name in self._files:
+                values = np.ascontiguousarray(column.codes if isinstance(column, Symbols) else column.data)
+                self._files[name].add([sorting.values(values.view(np.uint8), values.nbytes // row_count)])
         self.row_count += row_count
 
     def _count(self, column: str, codes: Array) -> None:
@@ -109,13 +85,6 @@ class TableRuns:
         if len(counts) <= (last := int(codes.max())):
             counts = self._counts[column] = np.pad(counts, (0, last + 1 - len(counts)))
         self.census.note_symbols(column, self.domain.named(tally(codes, counts)))
-
-    def _save(self, pieces: Iterator[Array]) -> Run:
-        with self._fs.open(self._path) as file:
-            start = file.size_bytes
-            for piece in pieces:
-                file.append(piece)
-            return Run(start, file.size_bytes - start)
 
     def groups(self) -> tuple[Array, Array]:
         """The codes of `sym` in saved order, and how many rows each has."""
@@ -125,51 +94,62 @@ class TableRuns:
         codes = codes[counts[codes] > 0]
         return codes, counts[codes]
 
-    def copy_to(self, sinks: Sinks) -> None:
-        """Merge the runs, hand each column in `sinks` its chunks in order, and delete the runs.
+    def columns(self) -> dict[str, Iterator[Chunk]]:
+        """A column's runs are deleted once it is read, so the next can have their disk and page cache."""
+        if not self.row_count:
+            return {name: iter(()) for name in self.schema.column_names}
+        while len(self._groups) > FAN_IN:
+            self._merge_into_fewer()
+        runs = range(len(self._groups))
+        plan = self._new_file()
+        plan.add(self._steps(runs))
 
-        The sinks are called in the order given, and different ones may be called at the same time.
-        """
-        layout = self._layout()
+        def used_up(name: str) -> Iterator[Chunk]:
+            if name in self._files:
+                yield from self._merged(name, runs, plan, 0)
+                self._files[name].remove()
+            else:
+                yield from repeated(*self.groups())
 
-        def unpack(chunk: _Merged) -> None:
-            (keys, *fixed), general = layout.unpack(chunk.rows, chunk.row_count)
-            chunk.rows = chunk.rows[:0].copy()
-            chunk.columns[SYM] = keys.view(np.int32)
-            for (name, dtype), data in zip(self._fixed.items(), fixed, strict=True):
-                chunk.columns[name] = data.view(dtype)
-            for name, (offsets, data) in zip(self._general, general, strict=True):
-                chunk.columns[name] = Items(offsets, data)
+        return {name: used_up(name) for name in self.schema.column_names}
 
-        def sink_of(name: str) -> Callable[[_Merged], object]:
-            return lambda chunk: sinks[name](chunk.columns[name])
+    def _merge_into_fewer(self) -> None:
+        every = range(len(self._groups))
+        batches = [every[start : start + FAN_IN] for start in every[::FAN_IN]]
+        plans, groups = self._new_file(), self._new_file()
+        for runs in batches:
+            plans.add(self._steps(runs))
+            groups.add(steps[:, :2].copy() for steps in self._steps(runs))
+        for name, old in self._files.items():
+            new = self._new_file()
+            for number, runs in enumerate(batches):
+                new.add(map(_as_in_a_run, self._merged(name, runs, plans, number)))
+            old.remove()
+            self._files[name] = new
+        plans.remove()
+        self._groups.remove()
+        self._groups = groups
 
-        ranks = self.domain.ranks() if self._is_parted else _ONE_KEY
-        runs = self._runs
-        while len(runs) > FAN_IN:
-            groups = [runs[start : start + FAN_IN] for start in range(0, len(runs), FAN_IN)]
-            runs = [self._save(part.rows for part in self._merge(some, ranks)) for some in groups]
-        if runs:
-            overlap(self._merge(runs, ranks), [unpack, *map(sink_of, sinks)])
-        self._fs.remove(self._path)
+    def _steps(self, runs: range) -> Iterator[Array]:
+        with self._groups.reading(runs) as groups:
+            planner = Planner(groups, self.domain.ranks() if self.schema.has_syms else _ONE_KEY)
+            while len(steps := planner.take(CHUNK_BYTES)):
+                yield steps
 
-    def _merge(self, runs: list[Run], ranks: Array) -> Iterator[_Merged]:
-        read_bytes = min(_READ_BYTES, _ALL_READS_BYTES // len(runs))
-        buffers = [np.empty(min(read_bytes, run.size_bytes), np.uint8) for run in runs]
-        chunk_bytes = min(CHUNK_BYTES, sum(run.size_bytes for run in runs))
+    def _merged(self, name: str, runs: range, plans: RunFile, number: int) -> Iterator[Chunk]:
+        qtype = self.schema.qtypes[name]
+        with plans.reading(range(number, number + 1)) as (plan,), self._files[name].reading(runs) as readers:
+            merger = Merger(plan, readers)
+            if qtype is QType.LIST:
+                while len(items := Items(*merger.take_items(CHUNK_BYTES))):
+                    yield items
+                return
+            dtype = np.dtype(np.int32) if qtype is QType.SYMBOL else qtype.dtype
+            while len(data := merger.take_values(CHUNK_BYTES, dtype.itemsize)):
+                yield data.view(dtype)
 
-        with self._path.open("rb", buffering=0) as file:
 
-            def read(number: int, offset_bytes: int, at_least_bytes: int) -> Array:
-                run, buffer = runs[number], buffers[number]
-                if at_least_bytes > len(buffer):
-                    buffer = np.empty(min(at_least_bytes, run.size_bytes), np.uint8)
-                buffer = buffer[: run.size_bytes - offset_bytes]
-                return buffer[: os.preadv(file.fileno(), [buffer.data], run.offset_bytes + offset_bytes)]
-
-            try:
-                merger = Merger(self._layout(), ranks, [run.size_bytes for run in runs], read)
-                while (chunk := _Merged(*merger.take(chunk_bytes))).row_count:
-                    yield chunk
-            except EOFError:
-                raise DataError(f"the scratch file {self._path} changed under us. Run again.") from None
+def _as_in_a_run(chunk: Chunk) -> Array:
+    if not isinstance(chunk, Items):
+        return chunk
+    return Sorting(np.zeros(len(chunk), np.int32), _ONE_KEY).items(chunk.offsets, chunk.data)

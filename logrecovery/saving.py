@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import repeat
+from threading import Event
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from hdb.table_writer import TableWriter
 from logrecovery.census import Census, saved_order
 from logrecovery.domain import Domain
 from logrecovery.progress import Advance
-from logrecovery.runs import Chunk, Sinks
+from logrecovery.runs import Chunk
 from tickcore.qtypes import QType
 from tickcore.schema import SYM, ColumnSchema, TableSchema
 from tickcore.values import Array, Symbols, Vector
@@ -28,10 +28,13 @@ class SortedTable(Protocol):
     domain: Domain
     census: Census
     row_count: int
+    thread_count: int
+    """How many columns are best read at once."""
 
     def groups(self) -> tuple[Array, Array]: ...
 
-    def copy_to(self, sinks: Sinks) -> None: ...
+    def columns(self) -> Mapping[str, Iterator[Chunk]]:
+        """Different columns may be read at the same time."""
 
 
 class Positions:
@@ -62,30 +65,31 @@ def write_table(table: SortedTable, writer: TableWriter, positions: Positions, a
     columns = saved_order(table.schema)
     by_code = positions.by_code(table.domain)
 
-    def write_sym() -> None:
-        codes, counts = table.groups()
-        writer.parted(SYM, by_code[codes], counts)
-        advance(table.row_count)
+    table.domain.order()  # Brought up to date here, because several threads are about to read it.
+    chunks, stopping = table.columns(), Event()
 
-    def sink_of(column: ColumnSchema, files: ExitStack) -> Callable[[Chunk], None]:
+    def write(column: ColumnSchema) -> None:
+        if table.schema.has_syms and column.name == SYM:
+            codes, counts = table.groups()
+            writer.parted(SYM, by_code[codes], counts)
+            advance(table.row_count)
+            return
         qtype = table.census.saved_type(column)
-        file = files.enter_context(writer.column(column.name, qtype))
+        with writer.column(column.name, qtype) as file:
+            for chunk in chunks[column.name]:
+                if stopping.is_set():
+                    raise CancelledError
+                if isinstance(chunk, Items):
+                    file.append(chunk if qtype is QType.LIST else _atoms(chunk, positions))
+                else:
+                    file.append(by_code.take(chunk) if qtype is QType.SYMBOL else chunk)
+                advance(len(chunk))
 
-        def sink(chunk: Chunk) -> None:
-            if isinstance(chunk, Items):
-                file.append(chunk if qtype is QType.LIST else _atoms(chunk, positions))
-            else:
-                file.append(by_code.take(chunk) if qtype is QType.SYMBOL else chunk)
-            advance(len(chunk))
-
-        return sink
-
-    table.domain.order()  # Brought up to date here, because two threads are about to read it.
-    with ExitStack() as files, ThreadPoolExecutor(1) as pool:
-        parting = pool.submit(write_sym) if table.schema.has_syms else None
-        table.copy_to({column.name: sink_of(column, files) for column in columns[1 if parting else 0 :]})
-        if parting:
-            parting.result()
+    with ThreadPoolExecutor(table.thread_count) as pool:
+        try:
+            list(pool.map(write, columns))
+        finally:
+            stopping.set()
     writer.finish([column.name for column in columns])
 
 

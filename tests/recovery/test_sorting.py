@@ -9,7 +9,7 @@ import pytest
 
 from hdb.splay import SplayedTable
 from hdb.sym_file import encode_names, read_names
-from logrecovery import runs
+from logrecovery import run_file, runs
 from logrecovery.overlap import overlap
 from tests.support.databases import by_sym, expanded, read_table, trades
 from tests.support.recovery import DAILY, Site, every_type, m, quote, record, site_of
@@ -39,8 +39,8 @@ def test_many_runs_small_buffers_and_rows_longer_than_them_merge_the_same(tmp_pa
     site.log(log_records("t", table, 1))
     site.recover()
     monkeypatch.setattr(runs, "FAN_IN", 3)
-    monkeypatch.setattr(runs, "_READ_BYTES", 200)
-    monkeypatch.setattr(runs, "CHUNK_BYTES", 450)
+    monkeypatch.setattr(run_file, "_READ_BYTES", 13)
+    monkeypatch.setattr(runs, "CHUNK_BYTES", 50)
     assert site.afresh(block_size=4) == site.files()
 
 
@@ -84,8 +84,8 @@ def test_a_day_of_many_logs_is_merged_once(site, monkeypatch):
     for hour in range(24):
         site.log(record("trade", trades("B A", first=2 * hour)), name=f"{DAILY}_{hour:04}")
     merges = []
-    merger = runs.Merger
-    monkeypatch.setattr(runs, "Merger", lambda *arguments: merges.append(1) or merger(*arguments))
+    planner = runs.Planner
+    monkeypatch.setattr(runs, "Planner", lambda *arguments: merges.append(1) or planner(*arguments))
     site.recover()
     assert site.sizes() == [*range(1, 48, 2), *range(0, 48, 2)]
     assert len(merges) == 1
