@@ -1,8 +1,10 @@
 """XML and delimited text, from a file or from standard input."""
 
 import codecs
+import fcntl
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -17,11 +19,15 @@ from tickerplant.esp.text.reading import Reading
 
 DELIMITED_CHUNK_BYTES = 4 << 20
 XML_CHUNK_BYTES = 1 << 20
+_PIPE_BYTES = 1 << 20
+"""An unfinished record is scanned again with each chunk, and a pipe left as it is gives 64 KiB at a time."""
 
 
 def read_chunks(path: Path | None, encoding: str | None, size_bytes: int) -> Iterator[bytes]:
     """Text as soon as it can be had, in UTF-8. With no `encoding` its bytes are taken as they are."""
     with open(path or sys.stdin.fileno(), "rb", buffering=0, closefd=path is not None) as file:
+        with suppress(OSError):  # It is no pipe, or may not grow.
+            fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         chunks: Iterator[bytes] = iter(lambda: file.read(size_bytes), b"")
         try:
             if encoding is not None:

@@ -124,16 +124,26 @@ cdef inline int64_t count_lines(Cursor* cursor, Py_ssize_t start, Py_ssize_t end
     return count
 
 
+cdef Py_ssize_t most_records(const uint8_t* data, Py_ssize_t size) noexcept nogil:
+    """One for each line end, and one for each of the last few bytes."""
+    cdef Py_ssize_t index, count = size % 8 + 1
+    cdef uint64_t word
+    for index in range(size // 8):
+        memcpy(&word, data + 8 * index, 8)
+        count += ((marks(word, LINE_FEED) | marks(word, RETURN)) * EACH_BYTE) >> 56
+    return count
+
+
 def scan(const uint8_t[::1] data, uint8_t delimiter, bint is_padded, bint is_last):
     cdef Cursor cursor
     cdef Py_ssize_t size = data.shape[0], at = 0, end, count = 0
-    # There is room for a record in every byte; pages that are never touched cost nothing.
-    arrays = [np.empty(size + 1, dtype) for dtype in (np.int64, np.int64, np.int32, np.uint64)]
+    cursor.data, cursor.size = &data[0] if size else NULL, size
+    cdef Py_ssize_t room = most_records(cursor.data, size) + 1
+    arrays = [np.empty(room, dtype) for dtype in (np.int64, np.int64, np.int32, np.uint64)]
     cdef int64_t[::1] offsets = arrays[0]
     cdef int64_t[::1] lines = arrays[1]
     cdef int32_t[::1] field_counts = arrays[2]
     cdef uint64_t[::1] quoted = arrays[3]
-    cursor.data, cursor.size = &data[0] if size else NULL, size
     cursor.delimiter, cursor.is_padded, cursor.is_last = delimiter, is_padded, is_last
     for end in range(256):
         cursor.ends_field[end] = end == delimiter or end == LINE_FEED or end == RETURN
@@ -152,4 +162,4 @@ def scan(const uint8_t[::1] data, uint8_t delimiter, bint is_padded, bint is_las
             lines[count + 1] = lines[count] + (count_lines(&cursor, at, end) if cursor.quoted else 1)
             count += 1
             offsets[count] = at = end
-    return tuple([array[: count + (index < 2)].copy() for index, array in enumerate(arrays)])
+    return tuple([array[: count + (index < 2)] for index, array in enumerate(arrays)])

@@ -68,10 +68,10 @@ class DelimitedReader:
         for chunk in chain(filter(None, self._chunks), [b""]):
             pending += chunk
             while pending:
-                data, is_last = pending, not chunk
+                data, is_last = pending[:MAX_RECORD_BYTES], not chunk and len(pending) <= MAX_RECORD_BYTES
                 found = scan(data, ord(self.layout.delimiter), self.layout.is_padded, is_last)
                 if not len(found[2]) and len(pending) > MAX_RECORD_BYTES:
-                    data = self._first_line(pending, line_count + 1)
+                    data = self._first_line(data, line_count + 1)
                     found = scan(data, ord(self.layout.delimiter), self.layout.is_padded, True)
                 offsets, lines, field_counts, quoted = found
                 if len(field_counts):

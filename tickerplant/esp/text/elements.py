@@ -102,15 +102,20 @@ class XmlReader:
                 tokens, pending = tokens[:-held], b"".join(tokens[-held:])
             yield self._read(tokens)
             if len(pending) > MAX_RECORD_BYTES:
-                raise LimitError(
-                    f"{self.reading.source_name}, line {self._line}: an element or comment is longer than "
-                    f"{MAX_RECORD_BYTES >> 20} MiB, the limit for a record. Check that it is closed."
-                )
+                raise self._too_long()
+
+    def _too_long(self) -> LimitError:
+        return LimitError(
+            f"{self.reading.source_name}, line {self._line}: an element or comment is longer than "
+            f"{MAX_RECORD_BYTES >> 20} MiB, the limit for a record. Check that it is closed."
+        )
 
     def _read(self, tokens: list[bytes]) -> Batch:
         by_stream: dict[str, list[_Element]] = {}
         faults = []
         for token in tokens:
+            if len(token) > MAX_RECORD_BYTES:
+                raise self._too_long()
             order, line = self._order, self._line
             self._order += 1
             self._line += token.count(b"\n") or token.count(b"\r")
