@@ -61,11 +61,12 @@ def sqlite(tmp_path):
     need("SQLite3" in pytest.importorskip("pyodbc").drivers(), "install unixodbc and libsqliteodbc")
     with closing(sqlite3.connect(tmp_path / "foo.db")) as database, database:
         database.execute("create table foobar_db (NOTE text, Sym text, size integer)")
-        rows = [("é,\n", "A", 2**60 + 1), (None, "B", None), ("x" * 2000, "C", 3)]
+        rows = [("é,\n", "A", 2**60 + 1), (None, "B", None), ("x" * 1025, "C", 3)]
         database.executemany("insert into foobar_db values (?, ?, ?)", rows)
     return f"Driver=SQLite3;Database={tmp_path / 'foo.db'};BigInt=1"
 
 
+@pytest.mark.usefixtures("memory_cap")
 def test_the_references_odbc_example_works_as_typed_and_never_cuts_a_string(plant, sqlite, tmp_path):
     Path("odbc.ini").write_text("[foo]\n" + sqlite.replace(";", "\n"))
     line = (
@@ -74,16 +75,16 @@ def test_the_references_odbc_example_works_as_typed_and_never_cuts_a_string(plan
     )
     done = as_typed(line, plant, env=os.environ | {"ODBCINI": str(tmp_path / "odbc.ini")})
     assert done.returncode == 3, done.stderr
-    assert "row 3: note is 2,000 long, over the limit of 1,024. Raise -S" in done.stderr
+    assert "row 3: note is 1,025 long, over the limit of 1,024. Raise -S" in done.stderr
     assert logged_rows(plant.logs, "book") == [f"A|{2**60 + 1}|é,\n|i", "B|||i"]
     tool("playback", "-p", plant.port, "-C", "odbc.rejects")
-    assert logged_rows(plant.logs, "book")[2] == f"C|3|{'x' * 2000}|i"
+    assert logged_rows(plant.logs, "book")[2] == f"C|3|{'x' * 1025}|i"
 
 
 def test_an_odbc_query_may_come_from_a_file_and_fill_columns_by_position(plant, sqlite):
     Path("q.sql").write_text("select sym as a, 1 as b, note as c\nfrom foobar_db where size = 3")
-    tool("playback", "-p", plant.port, "-C", f"odbc:{sqlite}:file:q.sql", "-s", "book", "-S", 2000)
-    assert logged_rows(plant.logs, "book") == [f"C|1|{'x' * 2000}|i"]
+    tool("playback", "-p", plant.port, "-C", f"odbc:{sqlite}:file:q.sql", "-s", "book", "-S", 1025)
+    assert logged_rows(plant.logs, "book") == [f"C|1|{'x' * 1025}|i"]
     failed = tool(
         "playback", "-p", plant.port, "-C", f"odbc:{sqlite}:sql:select * from no", "-s", "book", expect=1
     )
@@ -235,9 +236,7 @@ def test_deletes_that_a_stream_drops_are_counted(plant):
         (("-C", "espdlm:feed:a"), 2, "cannot be a delimiter"),
         (("-C", "recorder:feed", "-R", "time"), 2, "no arrival times"),
         (("-R", "tim:10"), 2, "nearest is time"),
-        (("-w", "1025"), 2, "1024"),
         (("-t", "2", "-w", "2"), 2, "-t and -w"),
-        (("-B", "33K"), 2, "32K"),
         (("-k", "key.pem"), 2, "-c USER"),
         (("--encoding", "klingon"), 2, "no encoding"),
     ],

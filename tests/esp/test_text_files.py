@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.esp import SCHEMA, Text, shown_records, table
-from tickcore.errors import DataError, LimitError, UsageError
+from tickcore.errors import DataError, UsageError
 from tickcore.values import text_of
-from tickerplant.esp.text import delimited, elements
 
 A, B = "09:30:00,A,1.5,100", "09:31:00,B,2.5,"
 HEADER = "time,sym,price,size"
@@ -108,18 +107,6 @@ def test_each_bad_record_is_refused_alone_with_its_line_and_cause(chunk_bytes):
 def test_a_file_that_cannot_be_understood_is_refused_whole(content, stream, error, complaint):
     with pytest.raises(error, match=complaint):
         Text(content, stream=stream).as_delimited()
-
-
-@pytest.mark.usefixtures("memory_cap")
-def test_a_stray_quote_costs_one_line_and_an_endless_record_is_refused(monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_RECORD_BYTES", 100)
-    monkeypatch.setattr(elements, "MAX_RECORD_BYTES", 100)
-    batch = Text('book,i,A,1,x\nbook,i,A,1,"x\n' + "book,i,B,2,y\n" * 50, chunk_bytes=30).as_delimited()
-    assert (len(batch), list(causes(batch))) == (51, [2])
-    with pytest.raises(LimitError, match="line 2"):
-        Text("book,i,A,1,x\nbook,i,A,1," + "x" * 500, chunk_bytes=30).as_delimited()
-    with pytest.raises(LimitError, match="line 2"):
-        Text("<book sym='A'/>\n<!--" + "x" * 500, chunk_bytes=30).as_xml()
 
 
 def test_only_bare_empty_fields_and_absent_attributes_shine_through():

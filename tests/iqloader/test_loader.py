@@ -161,6 +161,7 @@ def test_a_cut_file_is_not_loaded_but_fetched_again(interrupted, plant):
     assert (sizes(interrupted), sizes(interrupted, "book")) == ([1, 2], [1])
 
 
+@pytest.mark.usefixtures("memory_cap")
 def test_a_second_loader_cannot_archive_a_row_again(duck, plant, monkeypatch):
     duck.archive(plant, "trade")
     plant.publish(trades([1]))

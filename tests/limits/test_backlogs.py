@@ -1,36 +1,45 @@
-"""Queues and series at the limits of docs/limits.md. Those too costly to fill are scaled down."""
+"""Queues and series at the limits of docs/limits.md."""
 
 import datetime
+import shutil
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from hdb.stage import hold_lock
 from logrecovery.backfill import Backfill
 from logrecovery.progress import no_bar
+from logrecovery.workers import LocalWorkers
 from tests.support.clock import FakeClock
-from tests.support.commands import wait_until
-from tests.support.databases import DAY
-from tests.support.esp import TRADE, Text, tool
-from tests.support.logs import m
-from tests.support.plant import logged, plant_parameters, plant_thread, trades
-from tests.support.recovery import Site
+from tests.support.commands import free_port, wait_until
+from tests.support.databases import DAY, Mortal
+from tests.support.esp import Text, table, tool
+from tests.support.logs import m, replay
+from tests.support.plant import logged, plant_parameters, plant_thread, take_until, trades
+from tests.support.recovery import Site, UnsyncedDisk
+from tests.support.stock import StockTickerplant
 from tests.support.system import streaming
 from tests.tickerplant.test_feeds import TroubledDisk
 from tests.tiers.test_rdb_state import started
 from tests.tiers.test_serving import request, serving
+from tickcore.columns import column_of
 from tickcore.errors import PeerError, QError
 from tickcore.fs import DISK
+from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
 from tickcore.ipc.login import Login
-from tickcore.log.records import HEADER
+from tickcore.log.records import HEADER, update_record
 from tickcore.publisher import Publisher
-from tickcore.subscriber.events import DayEnd
-from tickcore.values import long, string
-from tickerplant import logbook, pipeline, torq
+from tickcore.qtypes import QType
+from tickcore.subscriber.client import Subscriber
+from tickcore.subscriber.events import BaseEnd, Connected, DayEnd, Request
+from tickcore.values import Table, long, string, vector
+from tickerplant import torq
 from tickerplant.esp import sender
 from tickerplant.esp.iqloader import collector
 from tickerplant.esp.iqloader.archiver import Archiver
@@ -41,47 +50,64 @@ from tickerplant.esp.iqloader.spool import Spool
 from tickerplant.esp.iqloader.targets.duck import DuckDB
 from tickerplant.esp.server import Server
 from tickerplant.outlet import Dialect, Outlet
+from tickerplant.publication import Publication
 from tickerplant.streamer import READ
-from tickquery.limits import Limits
+from tickerplant.windows import Window
+from tickquery.limits import Budget
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
 
-def test_a_feed_is_not_read_while_the_backlog_is_full_and_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "MAX_BACKLOG_BYTES", 1000)
-    disk = TroubledDisk()
+def test_a_feed_is_not_read_while_64_mib_wait_for_the_disk_and_loses_nothing(tmp_path):
+    disk, row_bytes = TroubledDisk(), 26
+    nearly_all, the_rest = (trades(range(size // row_bytes)) for size in ((64 << 20) - 2048, 2048))
     with plant_thread(tmp_path, fs=disk, retry_interval=20) as plant, Client(plant.address) as client:
         disk.is_full = True
-        Publisher(client).publish("trade", trades([1]), wait=False)
-        wait_until(lambda: plant.status()["problems"])
-        # Were it read now, it would be refused for the full disk.
+        Publisher(client).publish("trade", nearly_all, wait=False)
+        with pytest.raises(QError, match="No space left"):
+            Publisher(client).publish("trade", trades([1]))
+        Publisher(client).publish("trade", the_rest, wait=False)
+        plant.status()
+        # Were it read now, it too would be refused for the full disk.
         feed = threading.Thread(target=Publisher(client).publish, args=("trade", trades([2])))
         feed.start()
         feed.join(0.1)
-        assert feed.is_alive()
-        disk.is_full = False
+        was_waiting, disk.is_full = feed.is_alive(), False
         feed.join()
-    assert logged(plant.logs) == [1, 2]
+    [log] = plant.logs.glob("sym*")
+    assert (was_waiting, len(replay(log).tables["trade"])) == (True, len(nearly_all) + len(the_rest) + 1)
+    log.unlink()
 
 
-def test_the_last_interval_of_a_day_is_not_rolled(tmp_path, monkeypatch):
-    monkeypatch.setattr(logbook, "LAST_INTERVAL", 1)
+def test_the_last_of_a_days_10000_intervals_is_not_rolled(tmp_path):
+    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade"):
+        pass
+    for path in list(tmp_path.rglob("*_0000*")):
+        path.rename(path.with_name(path.name.replace("_0000", "_9998")))
     with plant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade") as plant:
         plant.call_json(".retick.roll")
-        with pytest.raises(QError, match="the day has had"):
+        with pytest.raises(QError, match="the day has had 10,000"):
             plant.call_json(".retick.roll")
         plant.publish(trades([1]))
-    assert logged(next(plant.logs.glob("*_0001"))) == [1]
+    assert logged(plant.logs / "sym2024.01.02_9999") == [1]
 
 
-def test_a_subscriber_whose_filter_runs_out_of_time_is_cut_off(tmp_path, monkeypatch):
+def test_a_subscriber_whose_filter_takes_a_second_is_cut_off(tmp_path, monkeypatch):
+    def spent(duration_s, limits):
+        budget = Budget(limits, FakeClock())
+        budget.clock.sleep(duration_s)
+        return budget
+
     with plant_thread(tmp_path) as plant, Client(plant.address) as client:
         client.call(".ps.subtablefiltered", string("trade"), string("size>0"), string(""))
-        monkeypatch.setattr(torq, "_FILTER_LIMITS", Limits(timeout_s=0))
+        monkeypatch.setattr(torq, "Budget", partial(spent, 0.999))
         plant.publish(trades([1]))
+        assert client.receive_frames(60)
+        monkeypatch.setattr(torq, "Budget", partial(spent, 1))
+        plant.publish(trades([2]))
         with pytest.raises(PeerError):
             client.receive_frames(60)
-    assert logged(plant.logs) == [1]
+    assert logged(plant.logs) == [1, 2]
 
 
 def test_a_log_streamer_gives_at_most_4_mib_at_a_time(tmp_path):
@@ -95,19 +121,17 @@ def test_a_log_streamer_gives_at_most_4_mib_at_a_time(tmp_path):
             client.call(READ, *place, long((4 << 20) + 1))
 
 
-def test_a_query_past_max_queries_waits_its_turn():
-    release = threading.Event()
-    works = [lambda _: release.wait() and long(0), lambda _: long(release.is_set())]
-    with (
-        serving(works, max_queries=1) as service,
-        Client(service.address) as first,
-        Client(service.address) as second,
-    ):
-        first.write(request(0))
-        wait_until(lambda: second.call_json(".retick.status")["queries_running"])
-        second.write(request(1))
+def test_the_seventeenth_query_waits_its_turn():
+    running, release = threading.Semaphore(0), threading.Event()
+    works = [lambda _: running.release() or (release.wait(60) and long(0)), lambda _: long(release.is_set())]
+    with serving(works) as service, ExitStack() as links:
+        *busy, last = clients = [links.enter_context(Client(service.address)) for _ in range(17)]
+        for client in busy:
+            client.write(request(0))
+            assert running.acquire(timeout=30)
+        last.write(request(1))
         threading.Timer(0.1, release.set).start()
-        assert [second.response(), first.response()] == [long(1), long(0)]
+        assert [client.response() for client in clients] == [long(0)] * 16 + [long(1)]
 
 
 def test_an_rdb_remembers_31_emptied_days():
@@ -118,8 +142,43 @@ def test_an_rdb_remembers_31_emptied_days():
     assert [part.date for part in rdb.holdings().parts] == days[1:]
 
 
-def test_a_transaction_of_over_a_million_rows_is_refused():
-    assert "1000000" in tool("playback", "-p", ":1", "-t", 1_000_001, expect=2)
+@pytest.mark.parametrize(
+    ("flag", "row_count", "limit"),
+    [("-t", 1_000_001, "1000000"), ("-w", 1025, "1024"), ("-B", 32_769, "32K")],
+)
+def test_too_large_a_transaction_envelope_or_buffer_is_refused(flag, row_count, limit):
+    assert limit in tool("playback", "-p", free_port(), flag, row_count, expect=2)
+
+
+def test_a_subscriber_is_cut_off_past_128_mib(tmp_path):
+    def is_cut_off(queued_bytes):
+        reasons = []
+        link = SimpleNamespace(queued_bytes=queued_bytes, peer="", write=len, abort=reasons.append)
+        Outlet(link, Dialect.KDB, plant_parameters(tmp_path)).push(b"rows", 1)
+        return bool(reasons)
+
+    assert (is_cut_off(128 << 20), is_cut_off((128 << 20) + 1)) == (False, True)
+
+
+def test_a_window_refuses_the_key_after_5_million(tmp_path):
+    def keys(start, stop):
+        return Table({"id": vector(QType.LONG, np.arange(start, stop))})
+
+    window = Window(table("t", 1, id="j"), plant_parameters(tmp_path).max_window_rows)
+    for start in range(1, 5_000_000, 100_000):
+        rows = keys(start, min(start + 100_000, 5_000_000))
+        window.replay(Table(rows.columns | {"op": string("i" * len(rows))}))
+    resolution = window.resolve(Publication(keys(5_000_000, 5_000_002)))
+    assert resolution.refusals[0] == (1, "the window is full: raise maxWindowRows")
+
+
+def test_base_data_is_sent_8192_rows_at_a_time(tmp_path):
+    ids = vector(QType.LONG, range(8193))
+    with plant_thread(tmp_path, "t:([id:`long$()]size:`long$())") as plant:
+        plant.publish(Table({"id": ids, "size": ids}), "t")
+        with Subscriber([plant.address], Request(base_data=True)) as subscriber:
+            events = take_until(iter(subscriber), BaseEnd)
+    assert [len(event.rows) for event in events if hasattr(event, "rows")] == [8192, 1]
 
 
 def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
@@ -130,31 +189,34 @@ def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
     assert (is_backed_up(4 << 20), is_backed_up((4 << 20) + 1)) == (False, True)
 
 
-def test_playback_waits_for_a_reply_once_too_many_rows_have_none(tmp_path, monkeypatch):
-    monkeypatch.setattr(sender, "_MAX_UNANSWERED_ROWS", 3)
-    row, replies = Text("09:30,A,1.5,1\n", stream="trade").as_delimited().parts, []
+@pytest.mark.parametrize(("message_count", "row_count"), [(4, 32_768), (1024, 1)])
+def test_playback_waits_once_too_many_rows_or_messages_have_no_reply(tmp_path, message_count, row_count):
+    [rows], replies = Text("09:30,A,1.5,1\n" * row_count, stream="trade").as_delimited().parts, []
     with (
         plant_thread(tmp_path) as plant,
         sender.Sender(Server((plant.address,)), sender.Blocks(), replies.append, 0, FakeClock()) as link,
     ):
-        link.send(row * 3, wait=False)
+        link.send([rows] * message_count, wait=False)
         assert not replies
-        link.send(row, wait=False)
-        assert (len(replies), len(link.unanswered)) == (1, 3)
+        link.send([rows.take(slice(1))], wait=False)
+        assert (len(replies), len(link.unanswered)) == (1, message_count)
 
 
-def test_a_load_whose_files_reach_the_limit_is_committed_early(tmp_path, monkeypatch):
+def test_a_load_whose_files_reach_256_mib_is_committed_early(tmp_path):
+    def line(size_bytes):
+        return Table({"note": column_of([string("x" * (size_bytes - 1))])})
+
     options, loads = Options(buffer_rows=1), []
     speller = Speller(DuckDB.abilities, options.delimiters, None)
-    layout = Layout(Destination("trade"), fields_of(TRADE, DuckDB.abilities, True, True))
-    lines, _ = speller.lines(trades([1]), layout.fields)
-    monkeypatch.setattr(collector, "_MAX_LOAD_BYTES", len(lines) + 1)
-    with closing(Spool(tmp_path, DISK)) as spool:
+    layout = Layout(Destination("t"), fields_of(table("t", note=" "), DuckDB.abilities, True, True))
+    with closing(Spool(tmp_path / "spool", Mortal())) as spool:
         gathered = collector.Collector({}, spool, speller, options, 1000, loads.append)
-        gathered.layouts["trade"], gathered.modes["trade"] = layout, collector.STREAM
-        for end in range(1, 5):
-            gathered.add("trade", trades([1]), end)
-    assert [load.parts[0].after.sequence for load in loads] == [2, 4]
+        gathered.layouts["t"], gathered.modes["t"] = layout, collector.STREAM
+        for end, rows in enumerate([*[line(1 << 20)] * 255, line((1 << 20) - 2), line(2), line(2)], 1):
+            gathered.add("t", rows, end)
+        gathered.discard()
+    shutil.rmtree(tmp_path / "spool")
+    assert [load.parts[0].after.sequence for load in loads] == [257]
 
 
 def test_the_fifth_commit_to_wait_for_the_database_stops_the_loader_and_is_not_lost():
@@ -207,3 +269,51 @@ def test_a_second_backfill_waits_and_then_begins_two_days_for_each_worker(tmp_pa
     worker.released.set()
     run.join()
     assert (while_locked, while_held, site.sizes("2024.01.03")) == (0, 2, [3])
+
+
+def test_a_step_fails_once_three_workers_have_died_on_it(tmp_path):
+    deaths = tmp_path / "deaths"
+    die = f"import os; print(file=open({str(deaths)!r}, 'a'), flush=True); os._exit(1)"
+    with (
+        closing(LocalWorkers(1)) as workers,
+        pytest.raises(PeerError, match="every worker that tried it died"),
+    ):
+        workers.call(exec, die)
+    assert deaths.read_text() == "\n" * 3
+
+
+class MeteredDisk(UnsyncedDisk):
+    def __init__(self):
+        self.write_sizes = []
+
+    def _open(self, *arguments):
+        file = super()._open(*arguments)
+        write_at = file.write_at
+        file.write_at = lambda at, data: (
+            self.write_sizes.append(memoryview(data).nbytes) or write_at(at, data)
+        )
+        return file
+
+
+def test_over_512_blocks_take_a_second_copy_in_scratch_space(tmp_path):
+    block_rows, row_bytes = 200, 32
+
+    def copies_written(block_count):
+        site, disk = Site(tmp_path / str(block_count)), MeteredDisk()
+        site.log(update_record("trade", trades(range(block_rows))) * block_count)
+        site.recover(fs=disk, block_size=block_rows)
+        assert site.sizes() == list(range(block_rows)) * block_count
+        return round(sum(disk.write_sizes) / (block_count * block_rows * row_bytes))
+
+    assert (copies_written(512), copies_written(513)) == (2, 3)  # One is the partition.
+
+
+def test_a_kdb_tickerplants_logs_are_looked_for_seven_days_back(tmp_path):
+    days = [DAY - datetime.timedelta(days=back) for back in (8, 7)]
+    for day in days:
+        (tmp_path / f"sym{day:%Y.%m.%d}").write_bytes(HEADER + m(1))
+    with (
+        StockTickerplant(tmp_path, DAY) as stock,
+        Subscriber([Address("127.0.0.1", stock.port)], Request()) as subscriber,
+    ):
+        assert list(take_until(iter(subscriber), Connected)[-1].plant.days) == days[1:]

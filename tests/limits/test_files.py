@@ -1,27 +1,38 @@
 """Files just past the limits of docs/limits.md."""
 
-import re
+import datetime
+import os
 import shutil
 import struct
+from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 
 from hdb import _anymap
 from hdb.database import Database
+from hdb.sym_file import Domains
 from tests.fuzz.targets.column import zipped
-from tests.support.databases import DAY, read_table, save_day, trades
+from tests.support.databases import DAY, all_rows, read_table, save_day, trades
 from tests.support.esp import Text, table
 from tests.support.logs import MemorySource, m, replay, row, table_schema, upd
+from tests.support.recovery import DAILY, Site
 from tickcore import wire
-from tickcore.errors import DataError, LimitError, UsageError
+from tickcore.arrow.outgoing import to_arrow
+from tickcore.errors import DataError, LimitError, RetickError, UsageError
 from tickcore.kxzipped import Algorithm, ZippedFile
 from tickcore.log.findings import Kind
 from tickcore.log.reader import LogReader
 from tickcore.log.records import HEADER
-from tickcore.qtypes import QType
+from tickcore.qtypes import BY_LETTER, DAY_NS, EPOCH_UNIX_NS, QType, to_q_date
 from tickcore.text.schema_file import read_schema
-from tickcore.values import Dictionary, Table, long, vector
+from tickcore.values import Dictionary, Mixed, Table, long, string, vector
+from tickerplant.esp.iqloader.cells import Speller
+from tickerplant.esp.iqloader.layout import fields_of
+from tickerplant.esp.iqloader.lines import Delimiters
+from tickerplant.esp.iqloader.targets.duck import DuckDB
+from tickerplant.esp.sources.texts import read_chunks
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -57,15 +68,6 @@ def test_a_record_that_nests_over_100_deep_is_set_aside():
 
     found = replay(nested(100) + m(1) + nested(101) + m(2), tables=["trade"])
     assert (found.sizes, found.damaged) == ([1, 2], nested(101))
-
-
-def test_a_table_of_over_4096_columns_is_refused():
-    def reader(column_count):
-        return LogReader({"t": table_schema("t", **dict.fromkeys(wide(column_count).columns, "long"))})
-
-    reader(4096)
-    with pytest.raises(LimitError, match="4,096 columns"):
-        reader(4097)
 
 
 def test_a_cell_that_holds_a_table_of_over_256_columns_is_rejected():
@@ -171,5 +173,128 @@ def test_a_column_that_points_into_a_table_is_refused(tmp_path, is_splayed):
         shutil.copytree(folder, domain)
     else:
         domain.write_bytes(b"\xff\x01" + wire.encode(Dictionary(wide(1), trades("a"))))
-    with pytest.raises(DataError, match=re.escape(str(domain))):
+    with pytest.raises(DataError, match="trade/sym is a link or foreign key"):
         read_table(folder, tmp_path)
+
+
+def test_a_q_file_over_4000000_bytes_is_refused(tmp_path):
+    assert schema_in(tmp_path, "t:([]a:())\n".ljust(4_000_000, "/"))
+    with pytest.raises(UsageError, match="over 4,000,000 bytes"):
+        schema_in(tmp_path, "t:([]a:())\n".ljust(4_000_001, "/"))
+
+
+def test_a_table_of_over_4096_columns_is_refused(tmp_path):
+    def text(column_count):
+        return "t:([]" + ";".join(f"c{number}:()" for number in range(column_count)) + ")"
+
+    assert LogReader(schema_in(tmp_path, text(4096)))
+    with pytest.raises(RetickError, match="4,096 columns"):
+        LogReader(schema_in(tmp_path, text(4097)))
+
+
+def test_findings_after_the_first_1000_are_summed_and_their_bytes_kept():
+    found = replay((m(1) + m(2) + m(3)[:20]) * 1002 + m(4))
+    assert (len(found.sizes), len(found.findings), found.damaged) == (2005, 1001, m(3)[:20] * 1002)
+
+
+@pytest.mark.parametrize(("shared_count", "exit_code"), [(8, 0), (9, 1)])
+def test_logs_are_copies_if_most_of_their_first_16_records_are_the_same(tmp_path, shared_count, exit_code):
+    site = Site(tmp_path)
+    site.log(*map(m, range(40)))
+    site.log(*(m(size, "B" if shared_count <= size < 16 else "A") for size in range(40)), name=f"b_{DAILY}")
+    assert ("each row twice" in (site.recover(expect=exit_code).error or "")) == bool(exit_code)
+
+
+def test_a_column_that_nests_over_100_deep_is_refused(tmp_path):
+    def saved(depth):
+        item = long(1)
+        for _ in range(depth):
+            item = [item, string("a")]
+        save_day(tmp_path / str(depth), DAY, {"trade": trades("a", note=Mixed([item]))})
+        return all_rows(Database(tmp_path / str(depth))["trade"])
+
+    assert len(saved(99)) == 1  # The column itself is a level.
+    with pytest.raises(LimitError, match="more than 100 deep"):
+        saved(100)
+
+
+def test_a_process_keeps_128_columns_open(tmp_path):
+    save_day(tmp_path, DAY, {"t": wide(129)})
+    assert len(all_rows(Database(tmp_path)["t"])) == 1
+    assert sum(file.path.startswith(str(tmp_path)) for file in psutil.Process().open_files()) == 128
+
+
+def test_lost_symbols_are_not_numbered_past_10_million(tmp_path):
+    domains = Domains(tmp_path, number_lost_symbols=True)
+    assert domains.names("sym", 2, "column")[2] == b"sym[2]"
+    with pytest.raises(DataError, match="needs 10000001 names"):
+        domains.names("sym", 10_000_000, "column")
+
+
+def test_a_timestamp_after_2262_does_not_reach_arrow():
+    def in_arrow(unix_ns):
+        return to_arrow(Table({"time": vector(QType.TIMESTAMP, [unix_ns - EPOCH_UNIX_NS])}))["time"][0].value
+
+    infinity = (1 << 63) - 1
+    assert in_arrow(infinity - 1) == infinity - 1
+    with pytest.raises(DataError, match="outside what Arrow"):
+        in_arrow(infinity)
+
+
+@pytest.mark.parametrize(
+    ("letter", "last", "step", "text"),
+    [
+        ("d", to_q_date(datetime.date.max), 1, b"9999-12-31\ninfinity\n"),
+        ("d", to_q_date(datetime.date.min), -1, b"0001-01-01\n-infinity\n"),
+        ("p", (1 << 63) - 1 - EPOCH_UNIX_NS - DAY_NS, 1, b"2262-04-10 23:47:16.854775807\ninfinity\n"),
+    ],
+    ids=["9999", "1", "2262"],
+)
+def test_the_loader_stores_a_date_out_of_range_as_an_infinity(letter, last, step, text):
+    speller = Speller(DuckDB.abilities, Delimiters(), None)
+    fields = fields_of(table("t", day=letter), DuckDB.abilities, True, True)
+    lines, _ = speller.lines(Table({"day": vector(BY_LETTER[letter], [last, last + step])}), fields)
+    assert (bytes(lines), speller.altered) == (text, {"day": 1})
+
+
+@pytest.mark.parametrize(
+    ("read", "head", "tail"),
+    [(Text.as_delimited, "book,i,A,1,", "\n"), (Text.as_xml, "<book sym='A' note='", "'/>\n")],
+    ids=["delimited", "XML"],
+)
+def test_a_text_record_over_16_mib_is_refused(read, head, tail):
+    def around(size_bytes):
+        short, record = head + "x" + tail, head.ljust(size_bytes - len(tail), "x") + tail
+        return read(Text(short + record + short, chunk_bytes=10 << 20))
+
+    assert len(around(16 << 20)) == 3
+    with pytest.raises(LimitError, match=r"line 2.* longer than 16 MiB"):
+        around((16 << 20) + 1)
+
+
+def test_a_comment_left_open_for_over_16_mib_is_refused():
+    with pytest.raises(LimitError, match=r"line 2.* longer than 16 MiB"):
+        Text("<book sym='A'/>\n" + "<!--".ljust((16 << 20) + 1, "x"), chunk_bytes=10 << 20).as_xml()
+
+
+def test_a_quote_left_open_for_over_16_mib_costs_one_line():
+    line = "book,i,B,2,".ljust(1023, "y") + "\n"
+    batch = Text('book,i,A,1,x\nbook,i,A,1,"x\n' + line * 16_384, chunk_bytes=4 << 20).as_delimited()
+    assert (len(batch), [fault.place for fault in batch.faults]) == (16_385, [2])
+
+
+def test_a_pipe_gives_a_long_record_a_mib_at_a_time(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with path.open("r+b", buffering=0) as pipe, closing(read_chunks(path, None, 4 << 20)) as chunks:
+        os.set_blocking(pipe.fileno(), False)
+        pipe.write(b"x")
+        assert next(chunks) == b"x"
+        pipe.write(bytes(1 << 20))
+        assert len(next(chunks)) == 1 << 20
+
+
+def test_a_time_of_over_80_bytes_is_rejected():
+    times = ["2024-01-02T09:30:00.".ljust(size_bytes, "0") for size_bytes in (80, 81)]
+    text = "time,size\n" + "".join(f"{time},1\n" for time in times)
+    batch = Text(text, {"t": table("t", time="p", size="j")}, "t").as_delimited()
+    assert [fault.place for fault in batch.faults] == [3]

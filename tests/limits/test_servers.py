@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import resource
 import socket
 import struct
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -12,33 +15,37 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from logrecovery.mail import send_mail
+from logrecovery.parameters import RecoveryParameters
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, read_values, toy_service
+from tests.support.mail import mail_server
+from tests.support.needs import ROOT, need
 from tests.support.plant import logged, plant_thread, trades
-from tests.support.sources import q
 from tests.support.tiers import saved_thread
 from tickcore import wire
-from tickcore.errors import DataError, LimitError, QError, UsageError
+from tickcore.errors import DataError, LimitError, PeerError, QError, UsageError
 from tickcore.fs import DISK
 from tickcore.ipc import server, users
+from tickcore.ipc.address import Address, unix_socket_name
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame, header
+from tickcore.ipc.frames import FrameReader, Kind, call_of, frame, header
 from tickcore.ipc.keys import read_public_key
 from tickcore.ipc.login import Login
 from tickcore.ipc.registry import REGISTER, Registry
 from tickcore.ipc.users import Right
 from tickcore.qtypes import QType
 from tickcore.values import NIL, Table, long, string, symbol, vector
-from tickerplant import ledger as ledgers
-from tickerplant import plant, rejects
 from tickerplant.ledger import Ledger
+from tickerplant.parameters import TickerplantParameters
 from tickerplant.sessions import Sessions
 from tickquery.gateway.calls import OFFLINE
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
 from tickquery.gateway.routing import CutError
+from tickquery.serving import QueryParameters
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -49,13 +56,47 @@ def toy():
         yield service
 
 
-def test_a_message_over_1_gib_is_never_sent():
+def test_a_message_over_1_gib_is_neither_sent_nor_read():
     assert header(Kind.SYNC, (1 << 30) - 8)
     with pytest.raises(LimitError, match="over the limit"):
         header(Kind.SYNC, (1 << 30) - 7)
+    assert FrameReader().feed(header(Kind.RESPONSE, (1 << 30) - 8)) == []
+    with pytest.raises(LimitError, match="over the limit"):
+        FrameReader().feed(struct.pack("<BBBBi", 1, Kind.RESPONSE, 0, 0, (1 << 30) + 1))
 
 
-@pytest.mark.parametrize(("max_bytes", "max_items"), [(4 << 20, 1 << 20), ((16 << 20) + 16, (1 << 20) + 1)])
+def send_bytes(link, call, count):
+    """A sync call that ends in an empty byte vector, with `count` zeros put in it."""
+    head = wire.encode(call)[:-4] + struct.pack("<i", count)
+    link.sendall(header(Kind.SYNC, len(head) + count) + head)
+    for start in range(0, count, 1 << 20):
+        link.sendall(bytes(min(1 << 20, count - start)))
+
+
+def test_a_server_takes_a_message_of_256_mib_and_no_more():
+    service, call = toy_service(), call_of("size", vector(QType.BYTE, []))
+    service.calls.add("size", Right.NONE, lambda _, value: long(len(value)))
+    count = (256 << 20) - len(frame(Kind.SYNC, call))
+    with service.in_background(), raw_socket(service.server.port) as link:
+        send_bytes(link, call, count)
+        assert read_values(link, 1) == [long(count)]
+        link.sendall(struct.pack("<BBBBiiB", 1, Kind.SYNC, 1, 0, 13, (256 << 20) + 1, 0))
+        with pytest.raises(QError, match="over the limit of 268,435,456"):
+            read_values(link, 1)
+        link.sendall(header(Kind.SYNC, (256 << 20) - 7))
+        assert is_hung_up(link)
+
+
+def test_a_call_has_at_most_eight_arguments():
+    service = toy_service()
+    service.calls.add("many", Right.NONE, lambda _, a, b, c, d, e, f, g, h: h)
+    with service.in_background(), Client(service.address) as client:
+        assert client.call("many", *map(long, range(8))) == long(7)
+        with pytest.raises(QError, match="not supported as it was sent"):
+            client.call("many", *map(long, range(9)))
+
+
+@pytest.mark.parametrize(("max_bytes", "max_items"), [(4 << 20, 1 << 20), (256 << 20, 1 << 24)])
 def test_a_message_with_too_many_items_gets_an_error(toy, max_bytes, max_items):
     toy.server.max_message_bytes = max_bytes
     count = max_items - 1  # The call itself has two.
@@ -122,14 +163,14 @@ def test_a_metrics_request_too_long_or_too_many_is_hung_up_on():
         assert waiting[-1].recv(12) == b"HTTP/1.1 200"
 
 
-def test_the_eleventh_warning_in_a_second_is_only_counted(toy, caplog):
+def test_the_eleventh_warning_in_a_second_is_only_counted_and_a_long_one_is_cut(toy, caplog):
     toy.server._clock = clock = FakeClock()
     with caplog.at_level(logging.WARNING):
         for _ in range(11):
             toy.server.warn("early")
         clock.sleep(1)
-        toy.server.warn("late")
-    assert caplog.messages == [*["early"] * 10, "1 more warnings were left out", "late"]
+        toy.server.warn("x" * 1001)
+    assert caplog.messages == [*["early"] * 10, "1 more warnings were left out", "x" * 1000]
 
 
 def test_an_rsa_key_under_2048_bits_is_refused(tmp_path):
@@ -179,22 +220,24 @@ def test_a_position_from_over_1000_restarts_ago_is_not_known(tmp_path):
         assert ledger.survivors(first, {"t": 5}) is None
 
 
-def test_an_update_too_large_for_the_log_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(plant, "MAX_RECORD_BYTES", len(plant_record(100)))
-    with plant_thread(tmp_path) as running:
-        running.publish(trades(range(100)))
-        with pytest.raises(QError, match="Split it"):
-            running.publish(trades(range(101)))
+def test_an_update_over_256_mib_is_refused_whatever_the_message_limit(tmp_path):
+    call = [symbol("upd"), symbol("t"), [vector(QType.BYTE, [])]]
+    with (
+        plant_thread(tmp_path, "t:([]flag:`byte$())", max_message_size=1 << 30) as running,
+        raw_socket(running.port) as link,
+    ):
+        send_bytes(link, call, (256 << 20) + 1 - len(wire.encode(call)))
+        with pytest.raises(QError, match="at most 268,435,456 bytes"):
+            read_values(link, 1)
+        running.publish(Table({"flag": vector(QType.BYTE, [7])}), "t")
+    assert logged(running.logs, "t", "flag") == [7]
 
 
-def plant_record(row_count):
-    return wire.encode([symbol("upd"), symbol("trade"), list(trades(range(row_count)).columns.values())])
-
-
-def test_a_full_reject_log_counts_what_it_cannot_keep(tmp_path, monkeypatch):
+def test_a_reject_log_of_1_gib_counts_what_it_cannot_keep(tmp_path):
     bad = [symbol("upd"), symbol("trade"), long(1)]
-    monkeypatch.setattr(rejects, "MAX_BYTES_PER_DAY", 2 * len(wire.encode(bad)))
-    with plant_thread(tmp_path) as running, raw_socket(running.port) as link:
+    with plant_thread(tmp_path, clock=FakeClock()) as running, raw_socket(running.port) as link:
+        with (running.logs / "retick$/sym2024.01.02.rejects").open("wb") as earlier:
+            earlier.truncate((1 << 30) - 2 * len(wire.encode(bad)))
         link.sendall(frame(Kind.ASYNC, bad) * 3)
         wait_until(lambda: running.status()["rejected_total"] == 3)
         assert running.status()["rejected_unsaved_total"] == 1
@@ -210,10 +253,28 @@ def test_a_gateway_gives_100_leases_of_300_seconds():
         leases.take("0", 300.001)
 
 
-def test_a_pattern_over_1000_bytes_is_refused():
-    assert not q('`a like "' + "b" * 1000 + '"').value
-    with pytest.raises(LimitError, match="over 1000 bytes"):
-        q('`a like "' + "b" * 1001 + '"')
+def test_a_server_takes_10000_connections():
+    port, (soft, hard) = free_port(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    need(hard * 3 // 4 >= 10_000, "raise the hard limit on open files to 13,334")
+    command = [sys.executable, "-m", "tests.support.ipc", str(port)]
+    with subprocess.Popen(command, cwd=ROOT) as child, ExitStack() as held:
+
+        def connect():
+            """Over the Unix socket, which uses up no TCP ports."""
+            link = held.enter_context(socket.socket(socket.AF_UNIX))
+            return link if link.connect_ex(unix_socket_name(port)) == 0 else None
+
+        held.callback(child.kill)
+        held.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        for _ in range(10_000):
+            link = wait_until(connect)
+            link.sendall(b"\3\0")
+            assert link.recv(1) == b"\3"
+        with pytest.raises(PeerError):
+            Client(Address("127.0.0.1", port))
+        link.sendall(frame(Kind.SYNC, call_of("echo", long(1))))
+        assert read_values(link, 1) == [long(1)]
 
 
 def test_connections_take_at_most_three_quarters_of_the_open_files(monkeypatch):
@@ -252,20 +313,18 @@ def test_a_database_hangs_up_on_a_request_over_16_mib(tmp_path):
         assert is_hung_up(link)
 
 
-def test_a_column_list_that_is_too_many_schemas_old_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(ledgers, "_KEPT_COLUMN_LISTS", 2)
-
+def test_a_column_list_that_is_over_15_schemas_old_is_refused(tmp_path):
     def send_the_first_columns(added_count):
         added = "".join(f";c{number}:`long$()" for number in range(added_count))
         schema = f"trade:([]time:`timespan$();sym:`symbol$();price:`float$();size:`long$(){added})"
         with plant_thread(tmp_path, schema, FakeClock()) as running, Client(running.address) as client:
             client.call(".u.upd", symbol("trade"), [*trades([added_count]).columns.values()])
 
-    send_the_first_columns(0)
-    send_the_first_columns(1)
+    for added_count in range(16):
+        send_the_first_columns(added_count)
     with pytest.raises(QError, match="columns"):
-        send_the_first_columns(2)
-    assert logged(tmp_path / "logs") == [0, 1]
+        send_the_first_columns(16)
+    assert logged(tmp_path / "logs") == list(range(16))
 
 
 @pytest.fixture
@@ -273,6 +332,12 @@ def gateway():
     parameters = GatewayParameters.build(port=0, hdb_process_list=f"127.0.0.1:{free_port()}")
     with Gateway(parameters).service.in_background() as service, Client(service.address) as client:
         yield client
+
+
+def test_a_gateway_hangs_up_on_a_request_over_16_mib(gateway):
+    with raw_socket(gateway.address.port) as link:
+        link.sendall(header(Kind.ASYNC, (16 << 20) - 7))
+        assert is_hung_up(link)
 
 
 def test_a_lease_holders_name_has_at_most_200_characters(gateway):
@@ -291,3 +356,35 @@ def test_a_query_fails_after_four_cuts(gateway, monkeypatch):
     monkeypatch.setattr(Gateway, "_attempt", never_whole)
     with pytest.raises(QError, match="cut 4 has a gap"):
         gateway.request(string("count trade"))
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "largest"),
+    [
+        (TickerplantParameters, "max_message_size", 1 << 30),
+        (TickerplantParameters, "pub_freq", 60_000),
+        (TickerplantParameters, "sync_interval", 60_000),
+        (TickerplantParameters, "log_name", "a" * 100),
+        (QueryParameters, "max_message_size", 1 << 30),
+        (QueryParameters, "max_result_size", 1 << 30),
+        (QueryParameters, "max_queries", 1024),
+        (RecoveryParameters, "block_size", 10**9),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)[:20]),
+)
+def test_a_parameter_past_its_largest_value_is_refused(tmp_path, model, name, largest):
+    folders = dict.fromkeys(
+        {"schema_file", "log_directory", "hdb_directory"} & set(model.model_fields), tmp_path
+    )
+    assert getattr(model.build(port=0, **folders, **{name: largest}), name) == largest
+    with pytest.raises(UsageError, match=name):
+        model.build(port=0, **folders, **{name: largest + ("a" if isinstance(largest, str) else 1)})
+
+
+def test_a_mails_subject_is_cut_at_200_characters(tmp_path):
+    with mail_server(tmp_path) as box:
+        parameters = RecoveryParameters.build(
+            hdb_directory=tmp_path, log_directory=tmp_path, **box.parameters
+        )
+        send_mail(parameters, ["oncall@example.com"], "word " * 39 + "middle", "body")
+    assert box.mails[0]["Subject"] == "word " * 39 + "middl"

@@ -1,14 +1,16 @@
-"""Peers that outlast the timeouts of docs/limits.md, which are scaled down or run on a fake clock."""
+"""Peers that outlast the timeouts of docs/limits.md, which run on a fake clock or are shortened."""
 
 import asyncio
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+import tickerplant.process
 from logrecovery import handover, mail, workers
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.remote import RemoteLog, RemoteLogs
@@ -17,24 +19,31 @@ from retick.supervisor import status, supervise
 from retick.supervisor.control import RunFolder
 from retick.supervisor.system import read_system
 from tests.support.clock import FakeClock
-from tests.support.commands import free_port
+from tests.support.commands import free_port, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, toy_service
 from tests.support.mail import write_certificate
 from tests.support.plant import plant_thread, reaches, sizes_of, take_until, trades
 from tests.support.warehouse import duckdb_warehouse
+from tests.tickerplant.test_feeds import TroubledDisk
 from tickcore.errors import PeerError, RetickError
-from tickcore.ipc import metrics, server
+from tickcore.ipc import metrics, registry, server
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
+from tickcore.ipc.frames import Kind, call_of, frame
 from tickcore.ipc.login import ANONYMOUS
 from tickcore.ipc.users import Right
+from tickcore.publisher import Publisher
 from tickcore.subscriber import stream
 from tickcore.subscriber.client import Subscriber
 from tickcore.subscriber.events import Disconnected, Request
 from tickcore.tiers import HDB
+from tickcore.values import long
 from tickerplant import fanout
 from tickerplant.esp.iqloader.targets import duck
 from tickquery.gateway import peers
+from tickquery.gateway import process as gateways
+from tickquery.gateway.leases import Leases
+from tickquery.gateway.parameters import GatewayParameters
 from tickquery.limits import Budget, Limits
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
@@ -55,8 +64,20 @@ def absent():
     return Address("127.0.0.1", free_port())
 
 
+def shorten(monkeypatch, module, name, documented_s):
+    """For a wait that the kernel or the event loop times, where no fake clock reaches."""
+    assert getattr(module, name) == documented_s
+    monkeypatch.setattr(module, name, BRIEF_S)
+
+
 def recovery_parameters(folder, **values):
     return RecoveryParameters.build(**{"hdb_directory": folder / "hdb", "log_directory": folder} | values)
+
+
+def stalling():
+    service = toy_service()
+    service.calls.add("stall", Right.NONE, lambda _: asyncio.get_running_loop().create_future())
+    return service
 
 
 def streamer_system(folder, address):
@@ -67,8 +88,71 @@ def streamer_system(folder, address):
     return read_system(folder)
 
 
+def test_a_peer_that_never_logs_in_is_hung_up_on(monkeypatch):
+    shorten(monkeypatch, server, "HANDSHAKE_S", 10)
+    with toy_service().in_background() as service, raw_socket(service.server.port, None) as link:
+        assert is_hung_up(link)
+
+
+def test_a_client_gives_up_on_a_call_that_is_never_answered():
+    with stalling().in_background() as service, Client(service.address) as client:
+        assert client.timeout_s == 30
+        client.timeout_s = BRIEF_S
+        with pytest.raises(PeerError, match=f"{service.address} {NO_ANSWER}"):
+            client.call("stall")
+
+
+def test_a_silent_registry_is_given_up_on(silent, monkeypatch):
+    shorten(monkeypatch, registry, "_ASK_TIMEOUT_S", 5)
+    with pytest.raises(PeerError, match=NO_ANSWER):
+        registry.Directory(silent).entries()
+
+
+def test_a_stopping_server_gives_up_on_a_client_that_does_not_read(monkeypatch):
+    shorten(monkeypatch, server, "_FAREWELL_S", 2)
+    with ExitStack() as links:
+        with toy_service().in_background() as service:
+            link = links.enter_context(raw_socket(service.server.port))
+            link.sendall(frame(Kind.SYNC, call_of("big", long(64 << 20))))
+            assert link.recv(1, socket.MSG_PEEK)
+        assert sum(map(len, iter(lambda: link.recv(1 << 20), b""))) < 64 << 20
+
+
+def test_a_stopping_tickerplant_gives_up_on_a_disk_that_stays_full(tmp_path, monkeypatch):
+    shorten(monkeypatch, tickerplant.process, "_FINISH_S", 10)
+    disk = TroubledDisk()
+    with (
+        pytest.raises(RetickError, match="async updates not logged"),
+        plant_thread(tmp_path, fs=disk) as plant,
+        Client(plant.address) as client,
+    ):
+        disk.is_full = True
+        Publisher(client).publish("trade", trades([1]), wait=False)
+        wait_until(lambda: plant.status()["problems"])
+
+
+def test_a_gateway_serves_again_once_a_reload_has_taken_5_seconds(tmp_path, absent, monkeypatch):
+    clock, database, counts = FakeClock(), toy_service(), []
+    leases = Leases(clock)
+    monkeypatch.setattr(gateways, "Leases", lambda _: leases)
+
+    def reload(_):
+        for wait_s in 4.75, 0.25:
+            clock.sleep(wait_s)
+            counts.append(len(leases.holders()))
+
+    database.calls.add("reload", Right.NONE, reload)
+    gateway = gateways.Gateway(GatewayParameters.build(port=0, hdb_process_list=absent)).service
+    with gateway.in_background(), database.in_background():
+        targets = {"hdb_process_list": database.address, "gw_process_list": gateway.address}
+        done = handover.Notifier(
+            recovery_parameters(tmp_path, reload_command="reload[]", **targets)
+        ).hand_over()
+    assert (done.failures, counts) == ([], [1, 0])
+
+
 def test_a_peer_that_never_begins_tls_is_hung_up_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "HANDSHAKE_S", BRIEF_S)
+    shorten(monkeypatch, server, "HANDSHAKE_S", 10)
     write_certificate(pem := tmp_path / "cert.pem")
     service = toy_service(tls_cert_file=pem, tls_key_file=pem)
     with service.in_background(), raw_socket(service.server.port, None) as link:
@@ -77,7 +161,7 @@ def test_a_peer_that_never_begins_tls_is_hung_up_on(tmp_path, monkeypatch):
 
 
 def test_a_metrics_request_that_never_comes_is_hung_up_on(monkeypatch):
-    monkeypatch.setattr(metrics, "HANDSHAKE_S", BRIEF_S)
+    shorten(monkeypatch, metrics, "HANDSHAKE_S", 10)
     port = free_port()
     with toy_service(metrics_port=port).in_background(), raw_socket(port, None) as link:
         assert is_hung_up(link)
@@ -96,11 +180,12 @@ def test_both_ends_have_the_kernel_probe_an_idle_peer_for_a_minute():
 
 
 def test_a_subscriber_connects_again_to_a_silent_tickerplant(tmp_path, monkeypatch):
+    assert fanout.HEARTBEAT_S == 1
     monkeypatch.setattr(fanout, "HEARTBEAT_S", 3600)
     with plant_thread(tmp_path) as plant, Subscriber([plant.address], Request()) as subscriber:
         events = iter(subscriber)
         with monkeypatch.context() as patch:
-            patch.setattr(stream, "SILENCE_S", BRIEF_S)
+            shorten(patch, stream, "SILENCE_S", 30)
             assert "has been silent" in take_until(events, Disconnected)[-1].reason
         plant.publish(trades([1]))
         assert sizes_of(take_until(events, reaches(1))) == [1]
@@ -120,7 +205,7 @@ def test_a_lost_log_streamer_is_tried_for_a_while(tmp_path, absent, ask, patienc
 
 def test_a_hand_over_tries_a_silent_target_three_times(tmp_path, silent, monkeypatch):
     tried = []
-    monkeypatch.setattr(handover, "CONNECT_TIMEOUT_S", BRIEF_S)
+    shorten(monkeypatch, handover, "CONNECT_TIMEOUT_S", 5)
     monkeypatch.setattr(handover, "Client", lambda to, *more: tried.append(to) or Client(to, *more))
     notifier = handover.Notifier(recovery_parameters(tmp_path, hdb_process_list=silent), FakeClock())
     [failure] = notifier.hand_over().failures
@@ -129,11 +214,9 @@ def test_a_hand_over_tries_a_silent_target_three_times(tmp_path, silent, monkeyp
 
 
 def test_a_reload_that_never_ends_fails_the_hand_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(handover, "CALL_TIMEOUT_S", BRIEF_S)
+    shorten(monkeypatch, handover, "CALL_TIMEOUT_S", 120)
     monkeypatch.setattr(handover, "CONNECT_TIMEOUT_S", 60)
-    service = toy_service()
-    service.calls.add("stall", Right.NONE, lambda _: asyncio.get_running_loop().create_future())
-    with service.in_background():
+    with stalling().in_background() as service:
         parameters = recovery_parameters(tmp_path, hdb_process_list=service.address, reload_command="stall[]")
         [failure] = handover.Notifier(parameters).hand_over().failures
     assert NO_ANSWER in failure
@@ -160,14 +243,14 @@ def test_a_failure_that_recurs_is_told_of_once_an_hour(tmp_path, caplog):
 
 
 def test_a_silent_mail_server_is_given_up_on(tmp_path, silent, monkeypatch):
-    monkeypatch.setattr(mail, "TIMEOUT_S", BRIEF_S)
+    shorten(monkeypatch, mail, "TIMEOUT_S", 30)
     parameters = recovery_parameters(tmp_path, smtp_host=silent.host, smtp_port=silent.port)
     with pytest.raises(PeerError, match="timed out"):
         mail.send_mail(parameters, ["oncall@example.com"], "subject", "body")
 
 
 def test_a_silent_scheduler_is_given_up_on(silent, monkeypatch):
-    monkeypatch.setattr(workers, "CLUSTER_WAIT_S", BRIEF_S)
+    shorten(monkeypatch, workers, "CLUSTER_WAIT_S", 30)
     with pytest.raises(PeerError, match="cannot reach a Dask scheduler"):
         workers.ClusterWorkers(f"tcp://{silent.host}:{silent.port}")
 
@@ -191,6 +274,7 @@ def test_a_scheduler_that_gets_no_worker_is_given_up_on(monkeypatch):
 
 @pytest.mark.parametrize(("own_s", "query_s"), [(BRIEF_S, 60), (10, 2 * BRIEF_S)])
 def test_a_gateway_counts_a_silent_database_as_down(silent, monkeypatch, own_s, query_s):
+    assert peers._HOLDINGS_TIMEOUT_S == 10
     monkeypatch.setattr(peers, "_HOLDINGS_TIMEOUT_S", own_s)
     peer = peers.Peer(HDB, silent, ANONYMOUS)
     with pytest.raises(PeerError):
@@ -199,7 +283,7 @@ def test_a_gateway_counts_a_silent_database_as_down(silent, monkeypatch, own_s, 
 
 
 def test_the_loader_gives_up_on_a_duckdb_file_that_stays_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(duck, "LOCK_WAIT_S", 0.2)
+    monkeypatch.setattr(duck, "SYSTEM_CLOCK", clock := FakeClock())
     hold = "import duckdb, sys; held = duckdb.connect('archive.duckdb'); print(flush=True); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
@@ -209,14 +293,14 @@ def test_the_loader_gives_up_on_a_duckdb_file_that_stays_held(tmp_path, monkeypa
         assert holder.stdout.readline()
         with pytest.raises(RetickError, match="lock"):
             duckdb_warehouse(tmp_path).archive(plant, "trade")
+    assert round(clock.elapsed_s) == 60
 
 
 def test_a_process_that_hangs_is_shown_as_silent(tmp_path, silent, monkeypatch):
-    monkeypatch.setattr(status, "ANSWER_TIMEOUT_S", BRIEF_S)
     monkeypatch.setattr(RunFolder, "read_state", lambda _: {"processes": {"ls": {"state": "running"}}})
     [process] = status.survey(streamer_system(tmp_path, silent), RunFolder(tmp_path))
     assert process.state == "silent"
-    assert NO_ANSWER in process.problems[0]
+    assert "did not answer within 2 s" in process.problems[0]
 
 
 def test_a_detached_start_that_takes_over_120_seconds_is_undone(tmp_path, absent, monkeypatch):
@@ -230,7 +314,7 @@ def test_a_detached_start_that_takes_over_120_seconds_is_undone(tmp_path, absent
 
 
 def test_a_process_that_does_not_stop_is_killed(monkeypatch):
-    monkeypatch.setattr(supervise, "STOP_TIMEOUT_S", BRIEF_S)
+    shorten(monkeypatch, supervise, "STOP_TIMEOUT_S", 20)
     command = ["sh", "-c", "trap '' TERM; echo; exec cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as deaf:
         assert deaf.stdout.readline()

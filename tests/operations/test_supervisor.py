@@ -165,6 +165,7 @@ class EndedProcess:
         self.poll = lambda: exit_code
 
 
+@pytest.mark.usefixtures("memory_cap")
 def test_restarts_back_off_and_start_afresh_after_a_steady_run(tmp_path, monkeypatch):
     monkeypatch.setattr("retick.supervisor.child.spawn", lambda *_: EndedProcess(1))
     streamer_file(tmp_path)

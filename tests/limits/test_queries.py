@@ -1,0 +1,68 @@
+"""Queries just past the limits of docs/limits.md, as a server has them by default."""
+
+import numpy as np
+import pytest
+
+from tests.support.clock import FakeClock
+from tests.support.sources import q
+from tickcore.errors import LimitError
+from tickcore.qtypes import QType
+from tickcore.values import Vector, long, string
+from tickquery import memory
+from tickquery.engine import evaluate, query
+from tickquery.limits import Budget
+from tickquery.serving import QueryParameters
+
+pytestmark = pytest.mark.usefixtures("memory_cap")
+
+
+@pytest.fixture
+def budget():
+    return Budget(QueryParameters.build(port=0).limits, FakeClock())
+
+
+def test_a_query_is_stopped_after_60_seconds(budget):
+    budget.clock.sleep(59.5)
+    assert query("1+1", {}, budget=budget) == long(2)
+    budget.clock.sleep(0.5)
+    with pytest.raises(LimitError, match="past its limit of 60 s"):
+        query("1+1", {}, budget=budget)
+
+
+def test_a_result_that_makes_a_message_of_over_1_gib_is_refused(budget):
+    zeros = Vector(QType.BYTE, np.broadcast_to(np.uint8(0), (1 << 30) - 7))
+    with pytest.raises(LimitError, match="the result is over 1024 MB"):
+        evaluate([string("{x}"), zeros], {}, budget)
+
+
+def test_over_4_gib_of_rows_on_the_way_are_refused(budget, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 0)
+    with pytest.raises(LimitError, match="wsfull: the query could need 16,383 MB"):
+        query(f"count til {(1 << 29) - 4}", {}, budget=budget)
+    with pytest.raises(LimitError, match="the rows to work on are over 4096 MB"):
+        query(f"count til {(1 << 29) - 3}", {}, budget=budget)
+
+
+def test_rows_may_take_a_quarter_of_the_free_memory(budget, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 4 * 8 * 3_000_000)
+    assert query("count til 3000000", {}, budget=budget) == long(3_000_000)
+    with pytest.raises(LimitError, match="wsfull: the query could need"):
+        query("count til 3000001", {}, budget=budget)
+
+
+def test_a_text_of_over_1048576_characters_is_refused():
+    assert q('count "' + "a" * 1_048_568 + '"') == long(1_048_568)
+    with pytest.raises(LimitError, match="text is over 1,048,576"):
+        q('count "' + "a" * 1_048_569 + '"')
+
+
+def test_a_query_that_nests_over_100_deep_is_refused():
+    assert q("1+" * 99 + "1") == long(100)
+    with pytest.raises(LimitError, match="more than 100 deep"):
+        q("1+" * 100 + "1")
+
+
+def test_a_pattern_over_1000_bytes_is_refused():
+    assert not q('`a like "' + "b" * 1000 + '"').value
+    with pytest.raises(LimitError, match="over 1000 bytes"):
+        q('`a like "' + "b" * 1001 + '"')
