@@ -15,7 +15,7 @@ from hdb.stored_file import StoredFile
 from hdb.sym_file import Domains, read_names, read_text
 from tickcore import wire
 from tickcore.columns import column_of
-from tickcore.errors import DataError
+from tickcore.errors import DataError, LimitError
 from tickcore.qtypes import Attribute, QType
 from tickcore.values import Array, Column, Nested, Vector, symbols
 
@@ -95,7 +95,10 @@ class ColumnFile:
             return column_of([])
         if style is Style.NESTED:
             return self._nested(start, stop)
-        return wire.decode_items(self.items(start, stop))
+        try:
+            return wire.decode_items(self.items(start, stop))
+        except LimitError as error:
+            raise LimitError(f"{self.path}: {error}") from None
 
     def _nested(self, start: int, stop: int) -> Nested:
         offsets = self.stored(start - 1, stop) if start else np.concatenate([[0], self.stored(0, stop)])

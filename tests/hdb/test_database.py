@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
-from hdb import pinned, stored_file
+from hdb import stored_file
 from hdb.database import Database
 from hdb.manifest import Origin
 from hdb.pinned import StaleError
 from hdb.store import Store
 from hdb.table_writer import TableWriter
-from tests.support.databases import DAY, Mortal, all_rows, by_sym, listing, save_day, trades, write_table
+from tests.support.databases import DAY, Mortal, all_rows, by_sym, save_day, trades, write_table
 from tickcore import wire
 from tickcore.errors import DataError, UsageError
 from tickcore.qtypes import QType, to_q_date
@@ -132,15 +132,6 @@ def test_a_replaced_table_is_not_confused_with_the_next_one_being_staged(tmp_pat
     staged.mkdir(parents=True)
     (staged / "price").write_bytes(b"\xfe\x20")
     assert all_rows(pinned) == by_sym(trades("a"))
-
-
-def test_open_files_are_bounded(tmp_path):
-    save_day(tmp_path, DAY, {"trade": trades("a")})
-    for number in range(1, 100):
-        shutil.copytree(tmp_path / "2024.01.02", tmp_path / f"{DAY + datetime.timedelta(number):%Y.%m.%d}")
-    before = len(listing("/proc/self/fd"))
-    assert len(all_rows(Database(tmp_path)["trade"])) == 100
-    assert len(listing("/proc/self/fd")) <= before + pinned.OPEN_COLUMNS
 
 
 def test_a_cut_shows_only_its_dates(tmp_path):

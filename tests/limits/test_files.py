@@ -214,7 +214,7 @@ def test_a_column_that_nests_over_100_deep_is_refused(tmp_path):
         return all_rows(Database(tmp_path / str(depth))["trade"])
 
     assert len(saved(99)) == 1  # The column itself is a level.
-    with pytest.raises(LimitError, match="more than 100 deep"):
+    with pytest.raises(LimitError, match=r"t/\w+: .*more than 100 deep"):
         saved(100)
 
 

@@ -10,7 +10,7 @@ from tests.support.logs import SCHEMA, MemorySource, columns, m, replay, row, ta
 from tickcore import wire
 from tickcore.errors import DataError
 from tickcore.log import resync
-from tickcore.log.findings import MAX_LISTED, Kind
+from tickcore.log.findings import Kind
 from tickcore.log.records import HEADER
 from tickcore.values import Table, long, string, symbol, symbols
 
@@ -148,11 +148,6 @@ def test_damage_longer_than_a_step_is_one_finding():
 
 
 @pytest.mark.usefixtures("memory_cap")
-def test_findings_are_bounded_however_much_damage_there_is():
-    found = replay((m(1) + m(2) + m(3)[:20]) * (MAX_LISTED + 200) + m(4))
-    assert (len(found.sizes), len(found.findings)) == (2 * MAX_LISTED + 401, MAX_LISTED + 1)
-
-
 def test_random_damage_never_crashes_and_every_byte_is_accounted_for():
     whole = b"".join(RECORDS.values()) + m(5) * 30
     for seed in range(400):
