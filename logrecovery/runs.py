@@ -39,6 +39,7 @@ class TableRuns:
     """Its scratch files' names begin with `stem`. It can be sent to another process."""
 
     thread_count = 3
+    """Enough to keep two cores and a disk busy. Each more holds its runs and its column on disk at once."""
 
     def __init__(self, schema: TableSchema, domain: Domain, stem: Path, fs: FileSystem) -> None:
         self.schema = schema
