@@ -32,20 +32,28 @@ cdef class Sorting:
     cdef readonly object groups
 
     def __init__(self, const int32_t[::1] keys, const int32_t[::1] order):
-        counts = np.zeros(order.shape[0], np.int64)
-        tally(keys, counts)
-        present = np.asarray(order)[counts[order] > 0]
-        self.groups = np.column_stack((present, counts[present])).astype(np.int32)
-        assert self.groups[:, 1].sum() == keys.shape[0]
-        counts[present] = np.cumsum(counts[present]) - counts[present]
+        groups = np.empty((min(keys.shape[0], order.shape[0]), 2), np.int32)
         self.places = np.empty(keys.shape[0], np.int32)
-        cdef int64_t[::1] starts = counts
+        cdef int32_t[:, ::1] out = groups
+        cdef int32_t[::1] starts = np.zeros(order.shape[0], np.int32)
         cdef int32_t* places = &self.places[0]
-        cdef Py_ssize_t row
+        cdef Py_ssize_t row, rank, group_count = 0
+        cdef int32_t key, start = 0
         with nogil:
+            for row in range(keys.shape[0]):
+                if not 0 <= keys[row] < starts.shape[0]:
+                    raise IndexError(keys[row])
+                starts[keys[row]] += 1
+            for rank in range(order.shape[0]):
+                key = order[rank]
+                if starts[key]:
+                    out[group_count, 0], out[group_count, 1] = key, starts[key]
+                    starts[key], start = start, start + starts[key]
+                    group_count += 1
             for row in range(keys.shape[0]):
                 places[row] = starts[keys[row]]
                 starts[keys[row]] += 1
+        self.groups = groups[:group_count]
 
     def values(self, const uint8_t[::1] data, Py_ssize_t width):
         cdef Py_ssize_t count = self.places.shape[0]

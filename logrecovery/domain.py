@@ -1,9 +1,8 @@
 """A replay's private symbols, and their order."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from logrecovery._order import places_among
 from tickcore.values import Array
 
 
@@ -13,20 +12,16 @@ class Domain:
     New names never change the order of the old ones, so a run sorted early is still sorted at the end.
     """
 
-    def __init__(self, names: Sequence[bytes]) -> None:
+    def __init__(self, names: list[bytes]) -> None:
         self.names = names
         self._order = np.zeros(0, np.int32)
-        self._sorted_names = np.zeros(0, object)
 
     def order(self) -> Array:
         """Every code, in the order of the names' bytes."""
         known = len(self._order)
         if fresh := self.names[known:]:
-            codes = np.array(sorted(range(len(fresh)), key=fresh.__getitem__), np.int32)
-            names = np.array(fresh, object)[codes]
-            places = np.searchsorted(self._sorted_names, names)
-            self._order = np.insert(self._order, places, codes + known)
-            self._sorted_names = np.insert(self._sorted_names, places, names)
+            codes = np.array(sorted(range(len(fresh)), key=fresh.__getitem__), np.int32) + np.int32(known)
+            self._order = np.insert(self._order, places_among(self.names, self._order, codes), codes)
         return self._order
 
     def ranks(self) -> Array:

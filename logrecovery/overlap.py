@@ -1,48 +1,39 @@
 """Keeps two cores busy on work that must happen in order."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-def overlap(items: Iterator[T], stages: Sequence[Callable[[T], object]]) -> None:
-    """Pass each item through every stage. Each stage sees the items in order, one at a time.
+def overlap(items: Iterator[T], use: Callable[[T], object]) -> None:
+    """Use each item, in order and one at a time, while the next is being made.
 
-    Two threads each carry an item all the way, so it stays in one core's cache and at most two exist.
-    Neither can overtake the other, because it leaves a stage only once it holds the next.
+    Two threads each make an item and use it, so it stays in one core's cache and at most two exist.
+    Neither can overtake the other, because it leaves the making only once it holds the using.
     """
-    locks = [threading.Lock() for _ in range(len(stages) + 1)]
-    stopped = threading.Event()
+    making, using, stopped = threading.Lock(), threading.Lock(), threading.Event()
 
     def carry_one() -> None:
-        held = locks[0]
-        held.acquire()
-        try:
-            if stopped.is_set() or (item := next(items, None)) is None:
-                stopped.set()
-                return
-            for lock, stage in zip(locks[1:], stages, strict=True):
-                lock.acquire()
-                held, previous = lock, held
-                previous.release()
-                stage(item)
-        except BaseException:
-            stopped.set()
-            raise
-        finally:
-            held.release()
+        with ExitStack() as turn:
+            with making:
+                if stopped.is_set() or (item := next(items, None)) is None:
+                    stopped.set()
+                    return
+                turn.enter_context(using)
+            use(item)
 
     def carry() -> None:
-        while not stopped.is_set():
-            carry_one()
+        try:
+            while not stopped.is_set():
+                carry_one()
+        finally:
+            stopped.set()
 
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(carry)
-        try:
-            carry()
-        finally:
-            stopped.set()
+        carry()
         other.result()

@@ -141,7 +141,7 @@ class Replay:
                 for tables in self._hook.blocks(blocks, self._parameters.block_size):
                     self._flush(log, tables)
             else:
-                overlap(blocks, [lambda block: self._flush(log, block.columns)])
+                overlap(blocks, lambda block: self._flush(log, block.columns))
             # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
             findings = self._reader.findings[earlier_findings:]
             torn = [finding.start_bytes for finding in findings if finding.kind is Kind.TORN_TAIL]

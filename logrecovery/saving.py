@@ -87,7 +87,8 @@ def write_table(table: SortedTable, writer: TableWriter, positions: Positions, a
 
     with ThreadPoolExecutor(table.thread_count) as pool:
         try:
-            list(pool.map(write, columns))
+            # General columns take longest, so they start first.
+            list(pool.map(write, sorted(columns, key=lambda column: column.qtype is not QType.LIST)))
         finally:
             stopping.set()
     writer.finish([column.name for column in columns])

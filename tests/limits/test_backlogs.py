@@ -295,7 +295,7 @@ class MeteredDisk(UnsyncedDisk):
         return file
 
 
-def test_over_512_blocks_take_a_second_copy_in_scratch_space(tmp_path):
+def test_over_512_blocks_are_written_to_scratch_space_twice(tmp_path):
     block_rows, row_bytes = 200, 32
 
     def copies_written(block_count):

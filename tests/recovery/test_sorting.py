@@ -6,10 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hdb.splay import SplayedTable
 from hdb.sym_file import encode_names, read_names
 from logrecovery import run_file, runs
+from logrecovery.domain import Domain
 from logrecovery.overlap import overlap
 from tests.support.databases import by_sym, expanded, read_table, trades
 from tests.support.recovery import DAILY, Site, every_type, m, quote, record, site_of
@@ -19,7 +22,7 @@ from tickcore.generate import log_records
 from tickcore.qtypes import QType
 from tickcore.schema import TableSchema
 from tickcore.text.schema_file import format_schema
-from tickcore.values import Atom, Table, long, symbol, symbols, vector
+from tickcore.values import Atom, Table, long, string, symbol, symbols, vector
 
 
 def test_every_type_comes_out_sorted_and_the_bytes_do_not_depend_on_the_block_size(tmp_path):
@@ -49,6 +52,27 @@ def test_sym_grows_table_by_table_and_column_by_column_in_log_order(site, block_
     site.log(m(1, "T2"), quote(1, "Q2", "S2"), m(2, "T1"), quote(2, "Q1", "S1"), quote(3, "S2", "T1"))
     site.recover(block_size=block_size)
     assert site.symbols() == [b"Q2", b"Q1", b"S2", b"S1", b"T1", b"T2"]
+
+
+@given(st.lists(st.binary(max_size=3), unique=True, max_size=60), st.sets(st.integers(0, 60)))
+def test_a_domain_stays_in_order_however_its_names_arrive(names, pauses):
+    domain = Domain([])
+    for end in [*sorted(pauses), len(names)]:
+        domain.names += names[len(domain.names) : end]
+        assert domain.named(domain.order()) == sorted(names[:end])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"\xff" * len(data)])
+@pytest.mark.parametrize("suffix", ["1", "2"], ids=["groups", "column"])
+def test_scratch_files_that_change_before_the_merge_fail_the_day(tmp_path, suffix, damage):
+    site = Site(tmp_path, "t:([]sym:`$();note:())")
+    site.log(record("t", [symbol("B"), string("x")]), record("t", [symbol("A"), string("y")]))
+    recovery = site.recovery()
+    replayed = recovery.replay(recovery.days()[0], tmp_path / "scratch")
+    path = tmp_path / f"scratch/0.{suffix}.runs"
+    path.write_bytes(damage(path.read_bytes()))
+    assert "scratch files" in recovery.publish(replayed).error
+    assert not (site.hdb / "2024.01.02").exists()
 
 
 def test_a_table_with_no_sym_is_saved_in_log_order(tmp_path):
@@ -91,12 +115,12 @@ def test_a_day_of_many_logs_is_merged_once(site, monkeypatch):
     assert len(merges) == 1
 
 
-def test_overlapped_stages_keep_order_and_pass_on_a_failure():
-    first, second = [], []
-    overlap(iter(range(500)), [first.append, second.append])
-    assert first == second == list(range(500))
+def test_overlapped_work_keeps_order_and_passes_on_a_failure():
+    used = []
+    overlap(iter(range(500)), used.append)
+    assert used == list(range(500))
     with pytest.raises(ZeroDivisionError):
-        overlap(iter(range(10**9)), [lambda item: 1 / (item - 7)])
+        overlap(iter(range(10**9)), lambda item: 1 / (item - 7))
 
 
 def without_junk(data):
