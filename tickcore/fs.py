@@ -192,8 +192,9 @@ class FileSystem:
     @contextmanager
     def drafting(self, path: Path, draft: Path, mode: int = 0o666) -> Iterator[File]:
         """`draft` is written, then takes the place of `path` whole or is removed. The name is not synced."""
+        file = self.create(draft, mode)
         try:
-            with self.create(draft, mode) as file:
+            with file:
                 yield file
                 file.sync()
             self.rename(draft, path)

@@ -182,7 +182,7 @@ def draft(logs: Logs, functions: Functions = None, as_json: AsJson = False) -> N
     for name, table in sorted(found.schema.items()):
         if name in found.guessed:
             lines.append(
-                f"/ The logs do not name these columns. Rename them: {', '.join(found.guessed[name])}"
+                f"/ The logs do not name these columns. Check these guesses: {', '.join(found.guessed[name])}"
             )
         lines.append(format_schema({name: table}).rstrip())
     lines += [f"/ {finding.kind}: {finding}" for finding in found.findings]

@@ -30,7 +30,7 @@ from tests.support.databases import (
     write_table,
 )
 from tickcore.errors import DataError, RetickError
-from tickcore.fs import FileSystem
+from tickcore.fs import DISK, FileSystem
 from tickcore.kxzipped import Compression, ZippedWriter
 from tickcore.qtypes import QType
 from tickcore.values import vector
@@ -233,3 +233,10 @@ def test_sym_waits_for_a_lockf_such_as_q_takes(tmp_path):
         wait_until(lambda: ours.done() or is_waiting())
         q.communicate(b"\n")
     assert ours.result().tolist() == [2]
+
+
+def test_a_folder_in_the_way_of_a_draft_is_left_alone(tmp_path):
+    (tmp_path / "file.draft/notes").mkdir(parents=True)
+    with pytest.raises(IsADirectoryError):
+        DISK.replace_file(tmp_path / "file", b"")
+    assert (tmp_path / "file.draft/notes").exists()

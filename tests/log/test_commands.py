@@ -7,6 +7,7 @@ from retick.cli.main import app
 from tests.support.commands import retick
 from tests.support.logs import SCHEMA, columns, m, replay, row, upd
 from tickcore.errors import UsageError
+from tickcore.log.inspection import repair_log
 from tickcore.log.records import HEADER
 from tickcore.log.writer import LogWriter
 from tickcore.qtypes import QType
@@ -102,7 +103,7 @@ def test_a_drafted_schema_is_wide_enough_for_every_record_and_says_what_it_guess
         column.qtype for column in SCHEMA["trade"].columns
     ]
     assert schema["news"].column_names == ["sym", "text"]
-    assert "Rename them: time, sym, c3, c4" in text
+    assert "Check these guesses: time, sym, c3, c4" in text
     assert not replay(tmp_path / "log", schema).rejected
 
 
@@ -112,3 +113,11 @@ def test_the_schema_drafted_from_a_log_of_kdbs_has_the_types_that_kdb_saved(corp
     assert {table["name"]: [column[1] for column in table["columns"]] for table in drafted} == {
         name: [column.qtype.label for column in table.columns] for name, table in saved.items()
     }
+
+
+@pytest.mark.parametrize("suffix", ["rejects", "damaged", "draft"])
+def test_repair_overwrites_nothing_that_is_named_after_the_copy(damaged, suffix):
+    data, log = damaged.read_bytes(), damaged.rename(damaged.with_name(f"copy.{suffix}"))
+    with pytest.raises(UsageError, match=f"copy.{suffix} exists"):
+        repair_log(log, log.with_name("copy"))
+    assert log.read_bytes() == data

@@ -70,8 +70,9 @@ def repair_log(
     fs: FileSystem = DISK,
 ) -> Inspection:
     """Copy the whole records that fit. What is left out is kept beside the copy, which appears last."""
-    if copy.exists() or copy.is_symlink():
-        raise UsageError(f"{copy} exists, and a repair overwrites nothing. Name a new file for the copy.")
+    for path in (Path(f"{copy}{suffix}") for suffix in ("", ".draft", ".rejects", ".damaged")):
+        if path.exists() or path.is_symlink():
+            raise UsageError(f"{path} exists, and a repair overwrites nothing. Give the copy another name.")
     source = FileSource(log) if use_sidecar else _Unchecked(log)
     fs.ensure_folder(copy.parent)
     with (

@@ -14,7 +14,7 @@ from tickcore.fs import DISK, FileSystem
 from tickcore.log.records import HEADER, update_record
 from tickcore.log.sidecar import sidecar_path
 from tickerplant.esp.records import Batch, Records
-from tickerplant.esp.rejects import Rejects
+from tickerplant.esp.rejects import Rejects, unused_path
 from tickerplant.esp.sources.connection import TEXT, Connection
 from tickerplant.esp.sources.logs import as_logged, shining
 from tickerplant.esp.sources.source import Source
@@ -101,6 +101,6 @@ def _output(path: Path | None, fs: FileSystem) -> Iterator[Callable[[bytes], obj
         sys.stdout.buffer.flush()
         return
     fs.ensure_folder(path.parent)
-    with fs.drafting(path, path.with_name(f".{path.name}.draft")) as file:
+    with fs.drafting(path, unused_path(path.with_name(f".{path.name}.draft"))) as file:
         yield file.append
     fs.sync_folder(path.parent)
