@@ -24,7 +24,7 @@ from tickcore.log.blocks import Block
 from tickcore.log.findings import Kind
 from tickcore.log.fitting import Columns
 from tickcore.log.reader import LogReader
-from tickcore.log.sources import FileSource, digest_of
+from tickcore.log.sources import FileSource, LogSource, digest_of
 from tickcore.schema import Schema
 from tickcore.speedometer import Speedometer
 
@@ -131,26 +131,42 @@ class Replay:
 
     def _read_log(self, log: Log, gauges: Gauges) -> SourceLog:
         size_bytes = log.source.size_bytes()
-        digests = []
+        digests: list[str] = []
+        failures: list[BaseException] = []
 
         def replay(other: str | Path | None = None) -> None:
-            source = log.source if other is None else FileSource(Path(other))
-            earlier_findings = len(self._reader.findings)
-            blocks = map(gauges.count, self._reader.blocks(source, ordered=self._hook is not None))
-            if self._hook:
-                for tables in self._hook.blocks(blocks, self._parameters.block_size):
-                    self._flush(log, tables)
-            else:
-                overlap(blocks, lambda block: self._flush(log, block.columns))
-            # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
-            findings = self._reader.findings[earlier_findings:]
-            torn = [finding.start_bytes for finding in findings if finding.kind is Kind.TORN_TAIL]
-            digests.append(digest_of(source, min(torn)) if torn else self._reader.logs[-1].digest)
+            if failures:
+                raise failures[0]
+            counts = self._reader.counts
+            try:
+                source = log.source if other is None else FileSource(Path(other))
+                digests.append(self._replay_source(log, source, gauges))
+            except BaseException as error:
+                # Rows that were read cannot be taken back, so logReplayFunct may not carry on after them.
+                if self._reader.counts != counts:
+                    failures.append(error)
+                raise
 
         self._analytics.replay_log(Path(log.source.name), replay)
+        if failures:
+            raise failures[0]
         if not digests:
             self.skipped.append(log.name)
         return SourceLog(log.name, size_bytes, digests[-1] if digests else digest_of(log.source, 0))
+
+    def _replay_source(self, log: Log, source: LogSource, gauges: Gauges) -> str:
+        """Gives the digest of what was read."""
+        earlier_findings = len(self._reader.findings)
+        blocks = map(gauges.count, self._reader.blocks(source, ordered=self._hook is not None))
+        if self._hook:
+            for tables in self._hook.blocks(blocks, self._parameters.block_size):
+                self._flush(log, tables)
+        else:
+            overlap(blocks, lambda block: self._flush(log, block.columns))
+        # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
+        findings = self._reader.findings[earlier_findings:]
+        torn = [finding.start_bytes for finding in findings if finding.kind is Kind.TORN_TAIL]
+        return digest_of(source, min(torn)) if torn else self._reader.logs[-1].digest
 
     def _flush(self, log: Log, block: Mapping[str, Columns]) -> None:
         for name, columns in block.items():

@@ -1,5 +1,6 @@
 """The parameters that choose rows, and the users' own functions."""
 
+import gzip
 import logging
 import textwrap
 
@@ -121,6 +122,33 @@ def test_a_log_that_the_replay_function_skips_is_reported_and_its_rows_count_as_
     report = site.recover(log_replay_funct=analytic(site, "f = lambda log, replay: None"))
     assert DAILY in report.notes[0]
     assert not Store(site.hdb).origins(DAY)["trade"].is_complete
+
+
+FALLING_BACK = """
+def f(log, replay):
+    for other in (log, log.parent.parent / "plain"):
+        try:
+            return replay(other)
+        except Exception:
+            pass
+"""
+
+
+def test_the_replay_function_may_fall_back_from_a_file_that_is_no_log(site):
+    site.log(m(1)).write_bytes(b"encrypted, perhaps")
+    site.log(m(2), name="plain").rename(site.folder / "plain")
+    site.recover(log_replay_funct=analytic(site, FALLING_BACK))
+    assert site.sizes() == [2]
+
+
+@pytest.mark.parametrize("block_size", [50, 500_000])
+def test_a_replay_that_failed_part_way_fails_the_day_even_if_it_is_caught(site, block_size):
+    log = site.log(*map(m, range(30_000)))
+    (site.folder / "plain").write_bytes(log.read_bytes())
+    log.write_bytes(gzip.compress(log.read_bytes())[:-8] + bytes(8))
+    report = site.recover(1, log_replay_funct=analytic(site, FALLING_BACK), block_size=block_size)
+    assert "gzip compression is damaged" in report.error
+    assert not (site.hdb / "2024.01.02").exists()
 
 
 def test_the_speed_limit_throttles_by_real_bytes_or_by_text_size(site, caplog):
