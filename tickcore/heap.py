@@ -9,6 +9,7 @@ import gc
 import resource
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
@@ -45,14 +46,20 @@ def keep_heap_tidy() -> None:
 
 
 def _tidy_for_ever() -> None:
-    """Both steps hold up other threads, in proportion to the heap. So a larger heap has them less often."""
-    least_bytes, cost_s = _private_bytes(), 0.0
+    """A tidy holds up other threads, in proportion to the heap. So a larger heap is tidied less often."""
+    least_bytes, cost_s = 0, 0.0
     while True:
         time.sleep(max(_LEAST_GAP_S, cost_s / _TIME_SHARE))
         started_s = time.thread_time()
-        has_grown = _private_bytes() > least_bytes + least_bytes // 16 + _SLACK_BYTES
-        if has_grown:
-            gc.collect()
-        return_free_memory()
-        least_bytes = _private_bytes() if has_grown else min(least_bytes, _private_bytes())
+        with suppress(OSError):  # The process is out of open files, for now.
+            least_bytes = _tidy(least_bytes)
         cost_s = time.thread_time() - started_s
+
+
+def _tidy(least_bytes: int) -> int:
+    """Takes and gives the least that the process has held since it last collected cycles."""
+    has_grown = _private_bytes() > least_bytes + least_bytes // 16 + _SLACK_BYTES
+    if has_grown:
+        gc.collect()
+    return_free_memory()
+    return _private_bytes() if has_grown else min(least_bytes, _private_bytes())

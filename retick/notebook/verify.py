@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ class Difference:
 
 
 _LACKED = Difference("the logs have it, and the database lacks it on that date")
+_UNCOUNTED = Difference(f"{_LACKED.message}. With no schema for it, its rows are not counted")
 
 
 @dataclass(frozen=True)
@@ -116,13 +117,14 @@ def verify(
             raise UsageError(f"{undated} has no date in its name. Give one date (--date), or leave it out.")
         saved = whole.on_date(from_q_date(date))
         day_logs = LogSet(members, schema)
-        if not day_logs.given and saved:
-            day_logs = LogSet(members, _logged_order(saved), adopt=True)
+        if not day_logs.given:
+            like = saved or {name: each for name, each in whole.items() if each.dates is not None}
+            day_logs = LogSet(members, _logged_order(like), adopt=True)
         _DayCheck(date, day_logs, saved).run(found)
     return found
 
 
-def _logged_order(saved: dict[str, TableSource]) -> Schema:
+def _logged_order(saved: Mapping[str, TableSource]) -> Schema:
     """A schema for logs that have none. A saved table has `sym` moved first, and kdb+tick logs it second."""
     schema = {}
     for name, source in saved.items():
@@ -157,7 +159,7 @@ class _DayCheck:
                 difference = Difference(str(error))
             found.tables.append(TableVerdict(day, name, census.row_counts[name], saved_rows, difference))
         lacked = [name for name in census.unknown_tables if name not in self._saved]
-        found.tables += [TableVerdict(day, name, 0, 0, _LACKED) for name in lacked]
+        found.tables += [TableVerdict(day, name, 0, 0, _UNCOUNTED) for name in lacked]
         found.other_tables += [f"{day} {name}" for name in self._saved if name not in census.schema]
 
     def _compare(self, schema: TableSchema, logged: Fingerprints) -> Difference | None:

@@ -214,7 +214,7 @@ def test_a_column_that_nests_over_100_deep_is_refused(tmp_path):
         return all_rows(Database(tmp_path / str(depth))["trade"])
 
     assert len(saved(99)) == 1  # The column itself is a level.
-    with pytest.raises(LimitError, match=r"t/\w+: .*more than 100 deep"):
+    with pytest.raises(LimitError, match=r"trade/note: .*more than 100 deep"):
         saved(100)
 
 
@@ -277,9 +277,10 @@ def test_a_comment_left_open_for_over_16_mib_is_refused():
         Text("<book sym='A'/>\n" + "<!--".ljust((16 << 20) + 1, "x"), chunk_bytes=10 << 20).as_xml()
 
 
-def test_a_quote_left_open_for_over_16_mib_costs_one_line():
-    line = "book,i,B,2,".ljust(1023, "y") + "\n"
-    batch = Text('book,i,A,1,x\nbook,i,A,1,"x\n' + line * 16_384, chunk_bytes=4 << 20).as_delimited()
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_quote_left_open_for_over_16_mib_costs_one_line(end):
+    line = "book,i,B,2,".ljust(1023, "y") + end
+    batch = Text(f'book,i,A,1,x{end}book,i,A,1,"x{end}' + line * 16_384, chunk_bytes=4 << 20).as_delimited()
     assert (len(batch), [fault.place for fault in batch.faults]) == (16_385, [2])
 
 

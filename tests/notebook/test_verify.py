@@ -7,7 +7,7 @@ import retick
 from hdb.manifest import Origin, SourceLog
 from tests.support import commands
 from tests.support.databases import DAY, Mortal, save_day, trades
-from tests.support.recovery import every_type, record, site_of
+from tests.support.recovery import Site, every_type, m, record, site_of
 from tickcore.columns import column_of, concat_tables
 from tickcore.log.writer import PlainLogWriter
 from tickcore.qtypes import QType
@@ -132,3 +132,11 @@ def test_every_type_verifies_and_a_change_in_any_column_is_found(tmp_path):
         save_day(site.hdb, DAY, {"t": Table(table.columns | {name: reversed_column})}, fs=Mortal())
         (found,) = retick.open(site.hdb).verify(site.logs, site.schema).differences
         assert found.difference.column == name
+
+
+def test_the_rows_of_a_date_that_the_database_lacks_are_counted_by_another_dates_columns(tmp_path):
+    site = Site(tmp_path)
+    site.log(m(1))
+    save_day(site.hdb, DAY.replace(day=1), {"trade": trades("a")})
+    (found,) = retick.open(site.hdb).verify(site.logs).differences
+    assert (found.logged_rows, found.saved_rows) == (1, 0)

@@ -2,12 +2,14 @@
 
 import shutil
 
+from hdb.store import Store
+from hdb.table_writer import TableWriter
 from logrecovery.watcher import Watcher
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.clock import FakeClock
-from tests.support.commands import wait_until
-from tests.support.databases import DAY, save_day
+from tests.support.commands import retick, wait_until
+from tests.support.databases import DAY, save_day, write_table
 from tests.support.plant import plant_thread, trades
 from tests.support.stock import StockTickerplant
 from tests.support.system import ask, status, stock_hdb
@@ -69,3 +71,17 @@ def test_cutting_over_carries_on_from_the_chained_logs_into_kdbs_hdb(site):
     site.watcher().poll()
     assert site.sizes("2024.01.03") == [2]
     assert theirs.items() <= site.files().items()
+
+
+def test_a_day_that_was_rolled_back_in_its_middle_is_recovered_from_both_sets_of_logs(site):
+    with plant_thread(site.folder, site.schema.read_text(), FakeClock(), intraday_tables="trade") as plant:
+        plant.publish(trades([1, 2]))
+        plant.call_json(".retick.eod", True)
+    site.watcher().poll()
+    with StockTickerplant(site.folder / "kdb") as stock:
+        stock.publish([3])
+    shutil.rmtree(site.hdb / "2024.01.02/trade")
+    write_table(TableWriter(site.hdb / "2024.01.02/trade", 1), trades([3]), Store(site.hdb))
+    logs = [*sorted(site.logs.glob("sym2024.01.02*")), site.folder / "kdb/sym2024.01.02"]
+    retick("recover", *logs, "--hdb", site.hdb, "--schema", site.schema, "--replace")
+    assert site.sizes() == [1, 2, 3]

@@ -1,6 +1,7 @@
 """A server gives memory back once the work that needed it is done."""
 
 import gc
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,12 +33,22 @@ def catch_up(plant):
             row_count += len(next(batches))
 
 
+def run_out_of_open_files(plant):
+    """For longer than the gap between tidies."""
+    process = psutil.Process(plant.process.pid)
+    limits = process.rlimit(psutil.RLIMIT_NOFILE)
+    process.rlimit(psutil.RLIMIT_NOFILE, (0, limits[1]))
+    time.sleep(2.5)
+    process.rlimit(psutil.RLIMIT_NOFILE, limits)
+
+
 def test_subscribers_that_caught_up_together_leave_nothing_behind(tmp_path):
     with plant_process(tmp_path, "news:([]time:`timespan$();sym:`symbol$();text:())") as plant:
         before_mb = private_mb(plant)
         with retick.connect(plant.port) as link:
             for _ in range(ROW_COUNT // 1000):
                 link.publish("news", {"sym": np.full(1000, "A"), "text": np.full(1000, "a headline")})
+        run_out_of_open_files(plant)
         with ThreadPoolExecutor(6) as pool:
             list(pool.map(catch_up, [plant] * 6))
         wait_until(lambda: private_mb(plant) < before_mb + 15, "the memory to be given back")

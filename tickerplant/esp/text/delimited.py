@@ -1,6 +1,7 @@
 """Reads delimited text: whole records are cut from the input, and Arrow's CSV reader splits their fields."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from tickerplant.esp.text.header import Plan
 from tickerplant.esp.text.layout import COMMENT, MAX_FIELDS, Layout, find_layout, is_marker
 from tickerplant.esp.text.reading import MAX_RECORD_BYTES, RawRecords, Reading, no_such, typed_batch
 
+_LINE_END = re.compile(rb"\r\n?|\n")
 _MAX_THREADS = 8
 _UNMATCHED_QUOTE = 'a quote is not closed where its field ends. Inside quotes, write a quote as ""'
 
@@ -71,7 +73,7 @@ class DelimitedReader:
                 data, is_last = pending[:MAX_RECORD_BYTES], not chunk and len(pending) <= MAX_RECORD_BYTES
                 found = scan(data, ord(self.layout.delimiter), self.layout.is_padded, is_last)
                 if not len(found[2]) and len(pending) > MAX_RECORD_BYTES:
-                    data = self._first_line(data, line_count + 1)
+                    data = self._first_line(pending, line_count + 1)
                     found = scan(data, ord(self.layout.delimiter), self.layout.is_padded, True)
                 offsets, lines, field_counts, quoted = found
                 if len(field_counts):
@@ -82,12 +84,12 @@ class DelimitedReader:
 
     def _first_line(self, pending: bytes, number: int) -> bytes:
         """A record that seems never to end has a stray quote, which costs only its own line."""
-        if (end := pending.find(b"\n")) < 0:
+        if not (found := _LINE_END.search(pending)) or found.end() > MAX_RECORD_BYTES:
             raise LimitError(
                 f"{self._reading.source_name}, line {number} is longer than {MAX_RECORD_BYTES >> 20} MiB, "
                 "the limit for a record. Check that this is a text file."
             )
-        return pending[: end + 1]
+        return pending[: found.end()]
 
     def _read(self, lines: _Lines) -> Batch:
         lines = lines.where(self._are_records(lines))
