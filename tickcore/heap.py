@@ -37,10 +37,15 @@ def return_free_memory() -> None:
         trim(0)
 
 
+def share_one_heap() -> None:
+    """Among the threads that have not yet started. `return_free_memory` cannot shrink heaps of their own."""
+    if set_option := getattr(_LIBC, "mallopt", None):
+        set_option(_M_ARENA_MAX, 1)
+
+
 def keep_heap_tidy() -> None:
     """For a process that stays up. Call it once its modules are loaded, and before it starts a thread."""
-    if set_option := getattr(_LIBC, "mallopt", None):
-        set_option(_M_ARENA_MAX, 1)  # `malloc_trim` cannot shrink the others.
+    share_one_heap()
     gc.freeze()  # A collection then skips the modules, and holds the interpreter only briefly.
     threading.Thread(target=_tidy_for_ever, name="heap", daemon=True).start()
 
