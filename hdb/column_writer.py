@@ -47,13 +47,18 @@ def pack_items(items: wire.Items, heap_bytes: int, names: SymbolTable, column: o
     return packed
 
 
+def shares_of(bounds: Array, start: int, stop: int) -> tuple[slice, Array]:
+    """Which of the groups between `bounds` hold the rows from `start` to `stop`, and how many each holds."""
+    first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
+    return slice(first, last), np.diff(bounds[first : last + 1].clip(start, stop))
+
+
 def repeated(keys: Array, counts: Array) -> Iterator[Array]:
     """`counts[i]` rows of each `keys[i]` in turn, a chunk at a time."""
     starts = offsets_of(counts)
     for start in range(0, starts[-1], _PARTED_CHUNK_ROWS):
-        stop = min(start + _PARTED_CHUNK_ROWS, starts[-1])
-        first, last = np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, stop)
-        yield np.repeat(keys[first:last], np.diff(starts[first : last + 1].clip(start, stop)))
+        groups, shares = shares_of(starts, start, min(start + _PARTED_CHUNK_ROWS, starts[-1]))
+        yield np.repeat(keys[groups], shares)
 
 
 class _Output:

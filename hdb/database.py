@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from hdb.flat_source import FlatSource, is_flat_table
+from hdb.flat_source import FlatSource
+from hdb.headers import is_flat_table
 from hdb.intraday_manifest import intraday_dates, is_intraday_day, manifest_path
 from hdb.intraday_reader import IntradayDay
 from hdb.intraday_source import IntradaySource

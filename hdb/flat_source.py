@@ -6,18 +6,12 @@ from pathlib import Path
 from hdb.headers import FLAT
 from hdb.pinned import file_stamp
 from hdb.sources import StoredSource
-from hdb.stored_file import StoredFile, starts_with
+from hdb.stored_file import StoredFile
 from tickcore import wire
 from tickcore.errors import DataError
 from tickcore.schema import TableSchema
 from tickcore.values import Dictionary, Table
 from tickquery.source import select_syms
-
-_TABLE_STARTS = (FLAT + b"\x62", FLAT + b"\x63\x62", FLAT + b"\x7f\x62")
-
-
-def is_flat_table(path: Path) -> bool:
-    return starts_with(path, _TABLE_STARTS)
 
 
 class FlatSource(StoredSource):

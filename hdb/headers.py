@@ -11,12 +11,13 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hdb._slots import hash_slots
-from hdb.stored_file import StoredFile
+from hdb.stored_file import StoredFile, starts_with
 from tickcore.errors import DataError, UnsupportedError
 from tickcore.qtypes import Attribute, QType
 from tickcore.schema import SYM
@@ -25,6 +26,7 @@ from tickcore.values import Array, from_name, offsets_of, to_name
 PAGE_BYTES = 4096
 FLAT = b"\xff\x01"
 EMPTY_LIST = FLAT + bytes(6)
+_TABLE_STARTS = (FLAT + b"\x62", FLAT + b"\x63\x62", FLAT + b"\x7f\x62")
 
 _VECTOR = struct.Struct("<BBBBiq")
 _DOMAIN_AT = 16
@@ -117,6 +119,11 @@ def column_header(
     if qtype is QType.LIST:
         return _page("", 1, _ANYMAP, attribute, row_count)
     return _VECTOR.pack(0xFE, 0x20, qtype, attribute, 0, row_count)
+
+
+def is_flat_table(path: Path) -> bool:
+    """Whether a file is a table, keyed or not, that q saved whole."""
+    return starts_with(path, _TABLE_STARTS)
 
 
 def empty_column(qtype: QType, attribute: Attribute = Attribute.NONE, domain: str = SYM) -> bytes:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdb.headers import FLAT
+from hdb.headers import FLAT, is_flat_table
 from hdb.stored_file import StoredFile
 from tickcore.errors import DataError, UnsupportedError
 from tickcore.fs import File, FileSystem
@@ -26,8 +26,6 @@ from tickcore.values import Array, Symbols, from_name
 
 _HEAD = struct.Struct("<3sxi")
 _START = FLAT + bytes([QType.SYMBOL])
-_TABLE_STARTS = (FLAT + b"\x62", FLAT + b"\x63")
-"""A table saved as one file, without keys or with them."""
 _MAX_NUMBERED = 10_000_000
 
 
@@ -124,13 +122,6 @@ def _replace_with_plain(fs: FileSystem, path: Path, names: Sequence[bytes]) -> N
         file.append(encode_names([]) + terminated(names))
 
 
-def _is_table(path: Path) -> bool:
-    if not path.is_file():
-        return path.is_dir()
-    with StoredFile(path) as file:
-        return file.read(0, min(file.size_bytes, len(_START))) in _TABLE_STARTS
-
-
 class Domains:
     """The lists of names that a database's columns point into. Each is read when first needed.
 
@@ -165,7 +156,7 @@ class Domains:
         if not is_plain_name(domain):
             raise DataError(f"{column} is enumerated against {domain!r}, which is not a file's name")
         path = self._root / domain
-        if _is_table(path) or (Path(str(column)).parent.parent / domain).is_dir():
+        if is_flat_table(path) or path.is_dir() or (Path(str(column)).parent.parent / domain).is_dir():
             raise UnsupportedError(
                 f"{column} is a link or foreign key to the table {domain}, which Retick cannot read. "
                 "Name only the other columns."

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hdb.column_writer import shares_of
 from hdb.intraday import IntradayWriter
 from hdb.intraday_table import TableAppender
 from logrecovery.account import Account
@@ -111,9 +112,7 @@ def _append(table: TableRuns, appender: TableAppender, positions: Positions) -> 
     for name, chunks in table.columns().items():
         start, is_symbol = 0, table.schema.qtypes[name] is QType.SYMBOL
         for chunk in chunks:
-            stop = start + len(chunk)
-            first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
-            shares = np.diff(bounds[first : last + 1].clip(start, stop))
+            groups, shares = shares_of(bounds, start, start + len(chunk))
             stored = by_code.take(chunk) if is_symbol and not isinstance(chunk, Items) else chunk
-            appender.append(name, partitions[first:last], shares, stored)
-            start = stop
+            appender.append(name, partitions[groups], shares, stored)
+            start += len(chunk)

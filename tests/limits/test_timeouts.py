@@ -118,17 +118,17 @@ def test_a_stopping_server_gives_up_on_a_client_that_does_not_read(monkeypatch):
         assert sum(map(len, iter(lambda: link.recv(1 << 20), b""))) < 64 << 20
 
 
-def test_a_stopping_tickerplant_gives_up_on_a_disk_that_stays_full(tmp_path, monkeypatch):
-    shorten(monkeypatch, tickerplant.process, "_FINISH_S", 10)
+def test_a_stopping_tickerplant_gives_up_on_a_disk_that_stays_full(tmp_path):
+    assert tickerplant.process._FINISH_S == 10
     disk = TroubledDisk()
     with (
-        pytest.raises(RetickError, match="async updates not logged"),
+        pytest.raises(RetickError, match="1 batches of async updates not logged"),
         plant_thread(tmp_path, fs=disk) as plant,
         Client(plant.address) as client,
     ):
         disk.is_full = True
         Publisher(client).publish("trade", trades([1]), wait=False)
-        wait_until(lambda: plant.status()["problems"])
+        wait_until(lambda: plant.status()["problems"] and plant.status()["log_error"])
 
 
 def test_a_gateway_serves_again_once_a_reload_has_taken_5_seconds(tmp_path, absent, monkeypatch):

@@ -239,18 +239,6 @@ def test_a_full_disk_holds_async_rows_unpublished_and_refuses_sync_ones(tmp_path
     assert logged(plant.logs) == [1, 2, 3, 4]
 
 
-def test_stopping_with_rows_that_a_full_disk_kept_out_is_an_error(tmp_path):
-    disk = TroubledDisk()
-    with (
-        pytest.raises(RetickError, match="1 batches of async updates not logged"),
-        plant_thread(tmp_path, fs=disk) as plant,
-        Client(plant.address) as client,
-    ):
-        disk.is_full = True
-        Publisher(client).publish("trade", trades([1]), wait=False)
-        wait_until(lambda: plant.status()["log_error"])
-
-
 def test_a_slow_sync_delays_only_replies_and_synced_only_subscribers(tmp_path):
     disk = TroubledDisk()
     with plant_thread(tmp_path, fs=disk) as plant, Client(plant.address) as client:
