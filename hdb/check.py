@@ -67,6 +67,7 @@ def _check_intraday(database: Database, days: Collection[datetime.date], found: 
 
 class _Checker:
     def __init__(self, database: Database, found: Checked, quick: bool) -> None:
+        self._database = database
         self._path = database.path
         self._root = database.root
         self._domains = Domains(database.root)
@@ -80,11 +81,12 @@ class _Checker:
             return
         with self._found.noting_faults():
             self._check_sym()
-        if self._path != self._root:
+        if self._database.is_one_partition:
             self._check_partition([self._path], set())
             return
         self._check_root()
-        every = partitions(self._root)
+        found = partitions(self._path)
+        every = {name: found[name] for name in self._database.partitions}
         tables = {name for folders in every.values() for folder in folders for name in folder_names(folder)}
         for name, folders in reversed(every.items()):
             if not days or date_of(name) in days:
@@ -101,16 +103,15 @@ class _Checker:
         )
 
     def _check_root(self) -> None:
-        is_dated = any(map(date_of, partitions(self._root)))
-        for folder in dict.fromkeys([self._root, *segments(self._root)]):
+        for folder in dict.fromkeys([self._path, *segments(self._path)]):
             for entry in sorted(folder.iterdir()):
                 name = entry.name
                 if name.endswith(("$", "#", ".q", ".k")) or name in ("par.txt", "html"):
                     continue
                 if name[0].isdigit():
-                    if not entry.is_dir() or (is_dated and not date_of(name)):
+                    if not entry.is_dir() or name not in self._database.partitions:
                         self._stray(entry)
-                elif folder != self._root or name.startswith(".") or not _is_loadable(entry):
+                elif folder != self._path or name.startswith(".") or not _is_loadable(entry):
                     self._stray(entry)
                 elif (entry / COLUMN_LIST).exists():
                     self._check_table(entry)
@@ -124,9 +125,13 @@ class _Checker:
                 elif not entry.name.endswith("$"):
                     self._stray(entry)
             if missing := ", ".join(sorted(tables - set(present))):
+                remedy = (
+                    "Any recovery into this database gives it empty copies, as .Q.chk does."
+                    if self._database.dates
+                    else "Give it empty copies with .Q.chk."
+                )
                 self._found.problems.append(
-                    f"{folder} lacks {missing}, so q's queries of that date fail. Any recovery into this "
-                    "database gives it empty copies, as .Q.chk does."
+                    f"{folder} lacks {missing}, so q's queries of that partition fail. {remedy}"
                 )
             with self._found.noting_faults():
                 self._check_origins(folder)

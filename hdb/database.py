@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,15 +12,16 @@ from hdb.headers import is_flat_table
 from hdb.intraday_manifest import intraday_dates, is_intraday_day, manifest_path
 from hdb.intraday_reader import IntradayDay
 from hdb.intraday_source import IntradaySource
-from hdb.layout import date_of, partitions, segments, table_names
+from hdb.layout import date_of, is_partition_name, partition_keys, partitions, segments, table_names
 from hdb.manifest import Origin
 from hdb.pinned import Shared
 from hdb.sources import DatedSource, PartitionedSource, SplayedFolders, StoredSource, UndatedSource
 from hdb.splay import COLUMN_LIST
 from hdb.sym_file import Domains
 from tickcore.errors import UsageError
+from tickcore.fs import PRIVATE_FOLDER
 from tickcore.qtypes import QType, date_name, from_q_date, to_q_date
-from tickcore.schema import SYM, ColumnSchema, is_plain_name
+from tickcore.schema import SYM, is_plain_name
 from tickquery.source import TableSource
 
 
@@ -42,17 +42,23 @@ class Database(Mapping[str, StoredSource]):
         self._changes = _changes_to(self._watched)
         self.root = _root_of(path)
         self.dates: list[datetime.date] = []
+        self.partitioned_by = "date"
+        self.partitions: dict[str, int] = {}
+        """The value that each partition's name stands for, in order. An intraday directory lists none."""
         self.is_intraday = False
+        self.is_one_partition = False
         self._shared = Shared(self.root, Domains(self.root, number_lost_symbols), keeps_maps=not single_pass)
         self._makers: dict[str, Callable[[], StoredSource]] = {}
         self._sources: dict[str, StoredSource] = {}
+        self._partitioned: dict[str, SplayedFolders] = {}
         if (path / COLUMN_LIST).exists():
             self._add_splayed(path.resolve())
         elif is_intraday_day(path.resolve()):
             self._add_intraday([path.resolve()])
         elif days := intraday_dates(path):
             self._add_intraday([path / date_name(day) for day in days])
-        elif date_of(path.resolve().name) and self.root != path:
+        elif _is_partition(path, self.root):
+            self.is_one_partition = True
             self._add_partitioned({path.resolve().name: [path]})
         else:
             self._watch([segment for segment in segments(path) if segment != path])
@@ -80,7 +86,8 @@ class Database(Mapping[str, StoredSource]):
             self._makers |= {name: partial(IntradaySource, name, committed) for name in each.manifest.tables}
 
     def _add_partitioned(self, found: dict[str, list[Path]]) -> None:
-        field, keys = _partition_keys(found)
+        field, keys = partition_keys(found)
+        self.partitioned_by, self.partitions = field.name if keys else "date", keys
         holders: dict[str, dict[int, list[Path]]] = {}
         for partition, key in keys.items():
             for folder in found[partition]:
@@ -90,7 +97,7 @@ class Database(Mapping[str, StoredSource]):
         if field.qtype is QType.DATE:
             self.dates = [from_q_date(date) for date in dates]
         for name, by_key in holders.items():
-            folders = SplayedFolders(name, by_key, self._shared)
+            folders = self._partitioned[name] = SplayedFolders(name, by_key, self._shared)
             if field.qtype is QType.DATE:
                 self._makers[name] = partial(PartitionedSource, folders, dates)
             else:
@@ -110,6 +117,13 @@ class Database(Mapping[str, StoredSource]):
     def __len__(self) -> int:
         return len(self._makers)
 
+    def partitions_of(self, table: str) -> list[str]:
+        """The partitions that a table spans: all of them, or none if it lies beside them."""
+        return list(self.partitions) if table in self._partitioned else []
+
+    def row_count(self, table: str, partition: str) -> int:
+        return self._partitioned[table].row_count(self.partitions[partition])
+
     def _watch(self, paths: list[Path]) -> None:
         self._watched += paths
         self._changes += _changes_to(paths)
@@ -122,10 +136,17 @@ class Database(Mapping[str, StoredSource]):
         """For commands: refuse a folder that holds no table, and tables or dates that it lacks."""
         if not self and not self.is_intraday:
             raise UsageError(f"{self.path} holds no tables. Name the folder that holds sym and the dates.")
+        if self.dates and self and all(map(is_partition_name, self)):
+            raise UsageError(
+                f"{self.path} holds a database of int partitions for each date. "
+                f"Name one, such as {self.path / date_name(self.dates[-1])}."
+            )
         for name in tables:
             if name not in self:
                 raise UsageError(f"{self.path} has no table {name}. It has {', '.join(self) or 'none'}.")
         for day in days:
+            if self.partitioned_by != "date":
+                raise UsageError(f"{self.path} is partitioned by {self.partitioned_by}. Name no date.")
             if day not in self.dates:
                 span = " to ".join(map(date_name, self.dates[:1] + self.dates[1:][-1:])) or "no dates"
                 raise UsageError(f"{self.path} has no partition {date_name(day)}. It has {span}.")
@@ -163,22 +184,17 @@ def _changes_to(paths: list[Path]) -> list[object]:
 
 
 def _root_of(path: Path) -> Path:
-    """A table or a partition that is opened alone finds its domains in the database above it."""
-    folder = path.resolve()
-    if (folder / COLUMN_LIST).exists():
+    """Where the domains are. What lies in a folder that is named like a partition may find them above it."""
+    start = path.resolve()
+    folder = start.parent if (start / COLUMN_LIST).exists() else start
+    while is_partition_name(folder.name) and not any(
+        (folder / own).exists() for own in (SYM, PRIVATE_FOLDER)
+    ):
         folder = folder.parent
-        return folder.parent if folder.name[:1].isdigit() and not (folder / SYM).is_file() else folder
-    return folder.parent if date_of(folder.name) and not (folder / SYM).is_file() else path
+    return path if folder == start else folder
 
 
-def _partition_keys(names: Collection[str]) -> tuple[ColumnSchema, dict[str, int]]:
-    """What the database is partitioned by, and each partition's value. Other folders are left out."""
-    if dates := {name: to_q_date(day) for name in names if (day := date_of(name))}:
-        return ColumnSchema("date", QType.DATE), dates
-    if months := [name for name in names if re.fullmatch(r"\d{4}\.\d\d", name)]:
-        return ColumnSchema("month", QType.MONTH), {
-            name: (int(name[:4]) - 2000) * 12 + int(name[5:]) - 1 for name in months
-        }
-    numbers = {name: int(name) for name in names if re.fullmatch(r"\d{1,18}", name)}
-    is_years = bool(numbers) and all(len(name) == len("2024") for name in numbers)
-    return ColumnSchema("year", QType.INT) if is_years else ColumnSchema("int", QType.LONG), numbers
+def _is_partition(path: Path, root: Path) -> bool:
+    """A name is not enough: a kdb+ intraday database is named for its date, and holds int partitions."""
+    has_database = date_of(path.resolve().name) is not None or (root / SYM).is_file()
+    return root != path and has_database and not (partitions(path) and not any(path.glob("*/.d")))

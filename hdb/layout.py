@@ -5,11 +5,13 @@ from __future__ import annotations
 import datetime
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from tickcore.errors import DataError
 from tickcore.fs import PRIVATE_FOLDER
-from tickcore.qtypes import date_name, to_q_date
+from tickcore.qtypes import QType, date_name, to_q_date
+from tickcore.schema import ColumnSchema
 
 _DATE = re.compile(r"(\d{4})\.(\d\d)\.(\d\d)")
 
@@ -20,6 +22,24 @@ def date_of(name: str) -> datetime.date | None:
         return datetime.date(*map(int, found.groups())) if (found := _DATE.fullmatch(name)) else None
     except ValueError:
         return None
+
+
+def partition_keys(names: Collection[str]) -> tuple[ColumnSchema, dict[str, int]]:
+    """What a database is partitioned by, and each partition's value, in order. Other names are left out."""
+    if dates := {name: to_q_date(day) for name in sorted(names) if (day := date_of(name))}:
+        return ColumnSchema("date", QType.DATE), dates
+    if months := [name for name in sorted(names) if re.fullmatch(r"\d{4}\.\d\d", name)]:
+        return ColumnSchema("month", QType.MONTH), {
+            name: (int(name[:4]) - 2000) * 12 + int(name[5:]) - 1 for name in months
+        }
+    numbers = sorted((name for name in names if re.fullmatch(r"\d{1,18}", name)), key=int)
+    is_years = bool(numbers) and all(len(name) == len("2024") for name in numbers)
+    field = ColumnSchema("year", QType.INT) if is_years else ColumnSchema("int", QType.LONG)
+    return field, {name: int(name) for name in numbers}
+
+
+def is_partition_name(name: str) -> bool:
+    return bool(partition_keys([name])[1])
 
 
 def folder_names(folder: str | Path) -> list[str]:

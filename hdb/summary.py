@@ -3,49 +3,58 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from hdb.by_sym import dates_of
 from hdb.database import Database
+from hdb.manifest import Origin
 from hdb.sources import DatedSource, StoredSource
 from tickcore.columns import concat_tables
 from tickcore.errors import DataError, UsageError
-from tickcore.qtypes import QType, date_name, from_q_date
+from tickcore.qtypes import QType, date_name, from_q_date, to_q_date
 from tickcore.values import Table, from_name, vector
 from tickquery.source import DATE
 
 
 def summarize(database: Database, tables: Collection[str], days: Collection[datetime.date]) -> dict[str, Any]:
-    """Each table's columns, and its rows and origin on each date, as JSON; or else the `problem`."""
+    """Each table's columns, and its rows and origin in each partition, as JSON; or else the `problem`."""
     shown = {}
     for name in tables or database:
         try:
-            shown[name] = _table(database[name], days)
+            shown[name] = _table(database, name, days)
         except DataError as error:
             shown[name] = {"problem": str(error)}
     dates = [date_name(day) for day in days or database.dates]
-    return {"path": str(database.path), "intraday": database.is_intraday, "dates": dates, "tables": shown}
+    return {
+        "path": str(database.path),
+        "intraday": database.is_intraday,
+        "dates": dates,
+        "partitioned_by": database.partitioned_by,
+        "partitions": dates or list(database.partitions),
+        "tables": shown,
+    }
 
 
-def _table(source: StoredSource, days: Collection[datetime.date]) -> dict[str, Any]:
+def _table(database: Database, name: str, days: Collection[datetime.date]) -> dict[str, Any]:
+    source = database[name]
     columns = [
         {"name": column.name, "type": column.qtype.label, "attribute": column.attribute.letter}
         for column in source.schema.columns
     ]
-    if not isinstance(source, DatedSource):
+    if isinstance(source, DatedSource):
+        source = source.restricted(days) if days else source
+        origins = source.origins()
+        partitions = {
+            date_name(day): _partition(partial(source.row_count, to_q_date(day)), origins.get(day))
+            for day in map(from_q_date, source.dates)
+        }
+    elif names := database.partitions_of(name):
+        partitions = {each: _partition(partial(database.row_count, name, each), None) for each in names}
+    else:
         return {"columns": columns, "rows": source.row_count(None)}
-    source = source.restricted(days) if days else source
-    origins = source.origins()
-    partitions: dict[str, dict[str, Any]] = {}
-    for date in source.dates:
-        day = from_q_date(date)
-        try:
-            origin = origins.get(day)
-            partitions[date_name(day)] = {"rows": source.row_count(date), "origin": origin and asdict(origin)}
-        except DataError as error:
-            partitions[date_name(day)] = {"problem": str(error)}
     return {
         "columns": columns,
         "rows": sum(each.get("rows", 0) for each in partitions.values()),
@@ -53,10 +62,20 @@ def _table(source: StoredSource, days: Collection[datetime.date]) -> dict[str, A
     }
 
 
+def _partition(count_rows: Callable[[], int], origin: Origin | None) -> dict[str, Any]:
+    try:
+        return {"rows": count_rows(), "origin": origin and asdict(origin)}
+    except DataError as error:
+        return {"problem": str(error)}
+
+
 def summary_lines(summary: dict[str, Any], max_dates: int) -> list[str]:
-    dates = summary["dates"]
+    names, field = summary["partitions"], summary["partitioned_by"]
+    noun = "int partitions" if field == "int" else f"{field}s"
     span = (
-        f"{len(dates):,} dates, {dates[0]} to {dates[-1]}" if len(dates) > 1 else "".join(dates) or "no dates"
+        f"{len(names):,} {noun}, {names[0]} to {names[-1]}"
+        if len(names) > 1
+        else "".join(names) or "no dates"
     )
     lines = [f"{summary['path']}: {'intraday, ' * summary['intraday']}{span}"]
     for name, table in summary["tables"].items():
@@ -70,7 +89,8 @@ def summary_lines(summary: dict[str, Any], max_dates: int) -> list[str]:
         lines += ["", f"{name}: {table['rows']:,} rows", f"  {' '.join(columns)}"]
         partitions = list(table.get("partitions", {}).items())
         if len(partitions) > max_dates:
-            lines.append(f"  ({len(partitions) - max_dates:,} earlier dates: see --date or --json)")
+            options = "--date or --json" if field == "date" else "--json"
+            lines.append(f"  ({len(partitions) - max_dates:,} earlier {noun}: see {options})")
         for date, partition in partitions[-max_dates:]:
             about = (
                 partition.get("problem") or f"{partition['rows']:>13,} rows  {_origin(partition['origin'])}"

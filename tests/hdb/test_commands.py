@@ -7,9 +7,14 @@ import shutil
 import pytest
 
 from hdb.check import check
+from hdb.database import Database
 from hdb.manifest import Origin, SourceLog
+from hdb.store import Store
+from hdb.summary import summarize
+from hdb.table_writer import TableWriter
 from tests.support.commands import retick
-from tests.support.databases import DAY, save_day, save_hour, trades
+from tests.support.databases import DAY, save_day, save_hour, trades, write_table
+from tickcore.errors import UsageError
 from tickcore.kxzipped import Compression
 from tickcore.qtypes import QType
 from tickcore.values import vector
@@ -95,3 +100,61 @@ def test_show_gives_rows_origins_and_first_rows(root):
 def test_a_wrong_name_says_what_there_is(root):
     assert "It has quote, trade" in retick("hdb", "show", root, "trades", expect=2).stderr
     assert "holds no tables" in retick("hdb", "check", root.parent, expect=2).stderr
+
+
+def partitioned(folder, names, sym_folder):
+    """The nth partition has n rows."""
+    for count, name in enumerate(names, 1):
+        (folder / name).mkdir(parents=True)
+        write_table(
+            TableWriter(folder / name / "trade", count), trades("a " * count), Store(folder.parent / "enum")
+        )
+    (folder.parent / "enum/sym").rename(sym_folder / "sym")
+    shutil.rmtree(folder.parent / "enum")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("names", "span"),
+    [
+        (["2023.12", "2024.01"], "2 months, 2023.12 to 2024.01"),
+        (["2023", "2024"], "2 years, 2023 to 2024"),
+        (["2", "10"], "2 int partitions, 2 to 10"),
+    ],
+)
+def test_show_lists_partitions_that_are_not_dates(tmp_path, names, span):
+    root = partitioned(tmp_path / "db", names, tmp_path / "db")
+    lines = retick("hdb", "show", root).stdout.splitlines()
+    assert lines[0] == f"{root}: {span}"
+    assert [line.split() for line in lines[-2:]] == [[names[0], "1", "rows"], [names[1], "2", "rows"]]
+    assert (check(root).problems, check(root / names[1]).problems) == ([], [])
+    assert check(root / names[1]).row_count == 2
+    with pytest.raises(UsageError, match="Name no date"):
+        check(root, [DAY])
+
+
+def test_a_damaged_month_is_named_and_the_others_are_counted(tmp_path):
+    root = partitioned(tmp_path / "db", ["2023.12", "2024.01"], tmp_path / "db")
+    (root / "2023.12/trade/size").unlink()
+    (root / "2024.01.bak").mkdir()
+    months = summarize(Database(root), (), ())["tables"]["trade"]["partitions"]
+    assert ("size is missing" in months["2023.12"]["problem"], months["2024.01"]["rows"]) == (True, 2)
+    stray, missing = check(root).problems
+    assert ("2024.01.bak is not q's" in stray, "size is missing" in missing) == (True, True)
+
+
+@pytest.mark.parametrize("sym_folder", ["idb", "idb/2024.01.02"])
+def test_int_partitions_in_a_folder_named_for_a_date_are_partitions(tmp_path, sym_folder):
+    day = partitioned(tmp_path / "idb/2024.01.02", ["0", "9", "10"], tmp_path / sym_folder)
+    shown = json.loads(retick("hdb", "show", day, "--json").stdout)
+    assert (shown["partitioned_by"], shown["partitions"]) == ("int", ["0", "9", "10"])
+    assert [each["rows"] for each in shown["tables"]["trade"]["partitions"].values()] == [1, 2, 3]
+    for folder, row_count in (day, 6), (day / "9", 2), (day / "9/trade", 2):
+        assert (check(folder).problems, check(folder).row_count) == ([], row_count)
+    with pytest.raises(UsageError, match=f"Name one, such as {day}"):
+        check(day.parent)
+
+
+def test_a_database_of_ours_with_no_symbols_is_its_own_root_whatever_its_name(tmp_path):
+    save_day(tmp_path / "2024", DAY, {"trade": trades("a").select(["size"])}, FINISHED)
+    assert Database(tmp_path / "2024").origins() == {"trade": {DAY: FINISHED}}
