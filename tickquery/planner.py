@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tickcore.errors import QError
 from tickcore.qtypes import QType
 from tickcore.values import Atom, Lambda, Symbols, Value, vector
 from tickquery import lists, tables
@@ -43,14 +44,17 @@ from tickquery.templates import implied_columns, run_template
 _RATIOS = {"avg": ("float sum", "count present"), "wavg": ("sum products", "sum weights")}
 
 
-def read_all(source: Stored, evaluate: Evaluate) -> Value:
-    table = run_step(Step(Yield.ROWS, plain_phrases(column_names(source))), source, evaluate)
+def read_all(source: Stored, evaluate: Evaluate, date_clauses: tuple[Node, ...] = ()) -> Value:
+    step = Step(Yield.ROWS, plain_phrases(column_names(source)), date_clauses=date_clauses)
+    table = run_step(step, source, evaluate)
     return tables.keyed(source.schema.column_names[: source.schema.key_count], table)
 
 
 def run_stored(query: Query, source: Stored, evaluate: Evaluate, window: int | None = None) -> Value:
     """With a `window`, the result need hold only so many first rows, or last rows if it is negative."""
-    if query.template in ("update", "delete") or source.schema.key_count:
+    if query.template in ("update", "delete"):
+        return _run_on_copy(query, source, evaluate)
+    if source.schema.key_count:
         return run_template(query, read_all(source, evaluate), evaluate)
     query = replace(query, columns=query.columns or implied_columns(query, column_names(source)))
     if isinstance(source, SplitTable) and _needs_true_numbers(query.expressions):
@@ -85,29 +89,55 @@ def _needs_true_number(node: Node) -> bool:
     return node == Name(ROW) or (node != COUNT_ROWS and _needs_true_numbers(children(node)))
 
 
-def _filters(query: Query, source: Stored, evaluate: Evaluate) -> tuple[Step, tuple[Node, ...]]:
-    """A step with the where clauses that can run beside the data, and those that must wait for all the rows.
+def _run_on_copy(query: Query, source: Stored, evaluate: Evaluate) -> Value:
+    """An update or delete. Its date clauses choose the partitions to copy; the rest, the rows to change."""
+    date_clauses, where = _split_dates(query.where, source, evaluate)
+    if has_dates(source) and not date_clauses and DATE in names_in(where):
+        raise QError(f"par: {query.template} chooses partitions by a clause on date alone. Put one first.")
+    if query.template == "delete" and date_clauses and not (where or query.columns):
+        raise QError(
+            "par: delete cannot drop whole partitions. Select the dates to keep: select ... where date<>d"
+        )
+    return run_template(replace(query, where=where), read_all(source, evaluate, date_clauses), evaluate)
+
+
+def _split_dates(
+    where: tuple[Node, ...], source: Stored, evaluate: Evaluate
+) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    """The clauses that choose partitions, and the others.
 
     As in q, a first clause on `date` alone sees the list of partitions, so `date=last date` is the newest.
+    A later one chooses partitions only if no clause before it looks at more than one row.
     """
-    clauses = list(query.where)
-    if has_dates(source) and clauses and names_in(clauses[:1]) == {DATE} and not is_rowwise(clauses[0]):
+    if not has_dates(source):
+        return (), where
+    clauses = list(where)
+    if names_in(clauses[:1]) == {DATE} and not is_rowwise(clauses[0]):
         chosen = wanted_dates(source.dates or (), clauses[:1], evaluate)
         clauses[0] = call("in", Name(DATE), Const(vector(QType.DATE, chosen)))
-    is_numbered = not isinstance(source, SplitTable) and uses_row_numbers(query.expressions)
-    can_pick_syms = not is_numbered and source.schema.has_syms
-    date_clauses, where, syms = [], [], None
+    date_clauses: list[Node] = []
+    others: list[Node] = []
     while clauses and is_rowwise(clauses[0]):
         clause = clauses.pop(0)
-        if has_dates(source) and names_in([clause]) == {DATE}:
-            date_clauses.append(clause)
-        elif can_pick_syms and (named := _syms_of(clause)) is not None:
+        (date_clauses if names_in([clause]) == {DATE} else others).append(clause)
+    return tuple(date_clauses), (*others, *clauses)
+
+
+def _filters(query: Query, source: Stored, evaluate: Evaluate) -> tuple[Step, tuple[Node, ...]]:
+    """A step with the where clauses that can run beside the data, and those that must wait for all rows."""
+    date_clauses, others = _split_dates(query.where, source, evaluate)
+    is_numbered = not isinstance(source, SplitTable) and uses_row_numbers(query.expressions)
+    can_pick_syms = not is_numbered and source.schema.has_syms
+    clauses, where, syms = list(others), [], None
+    while clauses and is_rowwise(clauses[0]):
+        clause = clauses.pop(0)
+        if can_pick_syms and (named := _syms_of(clause)) is not None:
             syms = named if syms is None else syms & named
         else:
             where.append(clause)
     if not isinstance(source, SplitTable):
         where, clauses = where + clauses, []
-    return Step(Yield.ROWS, (), (), tuple(where), tuple(date_clauses), syms), tuple(clauses)
+    return Step(Yield.ROWS, (), (), tuple(where), date_clauses, syms), tuple(clauses)
 
 
 def _syms_of(clause: Node) -> frozenset[bytes] | None:

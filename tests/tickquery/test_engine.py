@@ -132,6 +132,31 @@ def test_partitions_are_filtered_and_numbered_apart_as_in_q():
     assert ask("exec size from select from trade where price=max price", Split) == q("1#90")
 
 
+@pytest.mark.parametrize("hold", [Partitioned, Split])
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        ("update size:2*size from trade where date=2024.01.03", "140 180"),
+        ("update size:0 from trade where date=last date,sym=`A", "0 90"),
+        ("update size:0 from trade where sym=`A,date<2024.01.03", "0 0 50"),
+        ("update sums size by sym from trade where date=first date", "10 40 50"),
+        ("update size:0 from trade where date=2024.01.09", "0#0"),
+        ("update size:0 from trade where sym=`A", "0 0 50 0 90"),
+        ("![trade;enlist(=;`date;2024.01.03);0b;(1#`size)!enlist(neg;`size)]", "-70 -90"),
+        ("delete from trade where date=2024.01.02,size<20", "30 50"),
+        ("delete note from trade where date=2024.01.03", "70 90"),
+    ],
+)
+def test_the_date_clauses_of_an_update_or_delete_choose_its_partitions(text, sizes, hold):
+    assert ask(f"exec size from {text}", hold) == q(sizes)
+
+
+def test_an_update_in_memory_keeps_every_date():
+    assert ask("exec size from update size:0 from trade where date=2024.01.03", in_memory) == q(
+        "10 30 50 0 0"
+    )
+
+
 def test_a_lambda_takes_arguments_as_python_clients_send_them():
     function = "{[d;s]exec size from trade where date=d,sym in s}"
     for head in string(function), Lambda(function):
@@ -153,6 +178,7 @@ def test_a_functional_query_takes_the_functions_that_q_sends():
         ("select price from trade where sym=`A,date=2024.01.03", [(8768, ["price"], {b"A"})]),
         ("select sum size from trade where date<2024.01.03,price>0", [(8767, ["price", "size"], None)]),
         ("count select from trade where sym in `A`B,sym=`B,date=first 2024.01.02", [(8767, ["sym"], {b"B"})]),
+        ("update size:0 from trade where date=last date", [(8768, list(TRADE.columns)[1:], None)]),
         ("-1#select size from trade", [(8768, ["size"], None)]),
         ("(count trade;cols trade;select count i by date from trade)", []),
     ],
@@ -224,6 +250,8 @@ def test_runs_that_cross_blocks_are_merged():
         (".z.pw", "nyi: .z.pw is not supported"),
         ("get `:sym", ":sym: there is no such table"),
         ("x:select from trade", "nyi: keeping a variable"),
+        ("delete from trade where date=2024.01.02", "par: delete cannot drop whole partitions"),
+        ("update size:0 from trade where (sym=`A)&date=2024.01.02", "par: update chooses partitions by"),
         ("delete from `trade", "nyi: delete in place"),
         ("`price xasc `trade", "nyi: xasc in place"),
         ("select sums size by sym from trade", "nyi: grouping or aggregating a function of whole columns"),
