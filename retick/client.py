@@ -5,7 +5,8 @@ from __future__ import annotations
 import datetime
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -23,9 +24,9 @@ from tickcore.publisher import Publisher
 from tickcore.schema import Schema, TableSchema
 from tickcore.subscriber import events
 from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import NAMED_STARTS, Position, Request, Start
+from tickcore.subscriber.events import NAMED_STARTS, Position, Request, Sequences, Start
 from tickcore.text.literals import parse_date
-from tickcore.values import string
+from tickcore.values import Table, string
 
 logger = logging.getLogger(__name__)
 
@@ -95,12 +96,14 @@ class Connection:
         start: str | datetime.date | int | Mapping[str, int] | Position = "now",
         *,
         synced: bool = True,
+        ordered: bool = True,
         timeout_s: float | None = None,
     ) -> Subscription:
         """Follow tables (default: all) for some syms (default: all), on a new connection.
 
         `start` is "now", "today", "oldest", a date, a sequence number or one for each table, or an earlier
         subscription's `position`. Without `synced`, rows come sooner, and a power cut may take some back.
+        Without `ordered`, rows that arrive together come as one batch a table, not as they were published.
         """
         names = _names(tables)
         resume: Position | None = None
@@ -112,7 +115,14 @@ class Connection:
             start = Position({table: int(number) for table, number in start.items()})
         if isinstance(start, Position):
             resume, start = start, "now"
-        request = Request(names, _names(syms), _start(start), resume, synced_only=synced)
+        request = Request(
+            names,
+            _names(syms),
+            _start(start),
+            resume,
+            synced_only=synced,
+            batching="interleaved" if ordered else "by_table",
+        )
         return Subscription(Subscriber([self._address], request, self._connect), timeout_s)
 
     def query(self, text: str) -> Any:
@@ -148,6 +158,9 @@ class Subscription:
 
     def __init__(self, subscriber: Subscriber, timeout_s: float | None) -> None:
         self._subscriber, self._events, self._timeout_s = subscriber, iter(subscriber), timeout_s
+        self._runs: Iterator[pa.RecordBatch] = iter(())
+        self._held_back: Sequences = {}
+        """Where each table stands, while the subscriber is ahead by the rows left in `_runs`."""
         if isinstance(first := next(self._events), events.Disconnected):
             self.close()
             raise PeerError(first.reason)
@@ -155,20 +168,24 @@ class Subscription:
     @property
     def position(self) -> Position:
         """Just past the last batch. Pass it as `start` to carry on from there."""
-        return self._subscriber.position
+        ahead = self._subscriber.position
+        return replace(ahead, sequences=ahead.sequences | self._held_back)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> pa.RecordBatch:
+        if (batch := next(self._runs, None)) is not None:
+            return batch
         started_s = time.monotonic()
         for event in self._events:
             match event:
                 case events.Batch(table, rows, start, end) if len(rows):
-                    batch = to_arrow(rows).combine_chunks().to_batches()[0]
-                    return batch.replace_schema_metadata(
-                        {"table": table, "start": str(start), "end": str(end)}
-                    )
+                    return _labelled(_record_batch(rows), table, start, end)
+                case events.Interleaved():
+                    self._runs = self._split(event)
+                    if (batch := next(self._runs, None)) is not None:
+                        return batch
                 case events.Rewind(sequences):
                     raise DataError(
                         f"the tickerplant lost rows that it had sent, from {sequences} on. Drop them. "
@@ -182,7 +199,21 @@ class Subscription:
                 raise TimeoutError(f"no rows came in {self._timeout_s:g} s")
         raise StopIteration
 
+    def _split(self, arrived: events.Interleaved) -> Iterator[pa.RecordBatch]:
+        """Each table is converted once and then sliced, which is far cheaper than converting each run."""
+        self._held_back = {batch.table: batch.start for batch in arrived.batches.values()}
+        converted = {
+            key: _record_batch(batch.rows) for key, batch in arrived.batches.items() if len(batch.rows)
+        }
+        for key, rows, start, end in arrived.runs():
+            if key in converted:
+                table = arrived.batches[key].table
+                self._held_back[table] = end
+                yield _labelled(converted[key].slice(rows.start, rows.stop - rows.start), table, start, end)
+        self._held_back = {}
+
     def close(self) -> None:
+        self._runs = iter(())
         self._subscriber.close()
 
     def __enter__(self) -> Self:
@@ -190,6 +221,14 @@ class Subscription:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _record_batch(rows: Table) -> pa.RecordBatch:
+    return to_arrow(rows).combine_chunks().to_batches()[0]
+
+
+def _labelled(batch: pa.RecordBatch, table: str, start: int, end: int) -> pa.RecordBatch:
+    return batch.replace_schema_metadata({"table": table, "start": str(start), "end": str(end)})
 
 
 def _names(names: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -33,6 +33,11 @@ cdef class Chunk:
     cdef bytes index
     cdef list layouts
 
+    cdef Chunk part(self, Py_ssize_t lane)
+
+
+cdef Chunk chunk_of(bytes records, bytes index, list layouts)
+
 
 cdef inline void write_vector_head(uint8_t* out, uint8_t qtype, int32_t count) noexcept nogil:
     out[0], out[1] = qtype, 0

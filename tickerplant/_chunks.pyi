@@ -10,6 +10,7 @@ class Chunk:
     row_counts: dict[str, int]
     record_count: int
     lane: int
+    def by_log(self) -> list[Chunk]: ...
 
 class View:
     def __init__(self, wanted: dict[str, frozenset[bytes] | None]) -> None: ...

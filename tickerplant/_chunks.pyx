@@ -6,7 +6,7 @@ with or without the column names. Only `_intake` makes chunks, so their bytes ne
 
 cimport cython
 from libc.stdint cimport uint16_t
-from libc.stdlib cimport free, realloc
+from libc.stdlib cimport calloc, free, realloc
 
 from tickcore._walk cimport SYMBOL, VECTOR_HEAD, skip_value, text_end, width_of
 
@@ -14,6 +14,7 @@ cdef enum:
     KEPT_CAPACITY = 8 << 20
     MESSAGE_HEAD = 8
     HINT_COUNT = 1 << 16
+    MANY_LANES = -1
 
 
 @cython.final
@@ -65,7 +66,55 @@ cdef class Layout:
 
 @cython.final
 cdef class Chunk:
-    """Whole records for one log."""
+    """Whole records, in the order in which they came. `lane` is negative if they go to several logs."""
+
+    def by_log(self):
+        """A chunk for each log."""
+        cdef Layout layout
+        if self.lane != MANY_LANES:
+            return [self]
+        lanes = {layout.lane for layout in self.layouts if layout.name in self.row_counts}
+        return [self.part(lane) for lane in sorted(lanes)]
+
+    cdef Chunk part(self, Py_ssize_t lane):
+        cdef const Record* source = <const Record*><const char*>self.index
+        cdef Buffer records = Buffer(), index = Buffer()
+        cdef Py_ssize_t start = 0, shift
+        cdef Record moved
+        for _ in range(self.record_count):
+            if (<Layout>self.layouts[source.table]).lane == lane:
+                shift = start - records.size
+                moved = Record(source.table, source.row_count, source.columns_at - shift, source.end - shift)
+                records.put(<const char*>self.records + start, source.end - start)
+                index.put(&moved, sizeof(Record))
+            start = source.end
+            source += 1
+        return chunk_of(records.take(), index.take(), self.layouts)
+
+
+cdef Chunk chunk_of(bytes records, bytes index, list layouts):
+    """`index` has a Record for each of one or more records."""
+    cdef const Record* entries = <const Record*><const char*>index
+    cdef Chunk chunk = Chunk()
+    cdef Layout layout = layouts[entries.table]
+    cdef Py_ssize_t at
+    chunk.records, chunk.index, chunk.layouts, chunk.lane = records, index, layouts, layout.lane
+    chunk.record_count, chunk.row_counts = len(index) // sizeof(Record), {}
+    cdef Py_ssize_t* row_counts = <Py_ssize_t*>calloc(len(layouts), sizeof(Py_ssize_t))
+    if not row_counts:
+        raise MemoryError
+    try:
+        for at in range(chunk.record_count):
+            row_counts[entries[at].table] += entries[at].row_count
+        for at in range(chunk.record_count):
+            if row_counts[entries[at].table]:
+                layout = layouts[entries[at].table]
+                chunk.row_counts[layout.name], row_counts[layout.position] = row_counts[layout.position], 0
+                if layout.lane != chunk.lane:
+                    chunk.lane = MANY_LANES
+    finally:
+        free(row_counts)
+    return chunk
 
 
 cdef inline uint16_t hint_of(const uint8_t* text, Py_ssize_t length) noexcept nogil:

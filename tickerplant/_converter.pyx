@@ -1,11 +1,12 @@
 """Gathers in a fitter the updates that need converting, or that have the columns of an earlier schema."""
 
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int32_t, uint8_t
 
 from tickcore._walk cimport text_end
 from tickcore.log._fit cimport Fitter
 from tickerplant._calls cimport MESSAGE_HEAD, after_function, async_end
+from tickerplant._chunks cimport Buffer
 
 
 @cython.final
@@ -15,9 +16,11 @@ cdef class Converter:
     cdef Fitter fitter
     cdef frozenset windows
     cdef list earlier
+    cdef Buffer order
 
     def __cinit__(self, Fitter fitter not None, frozenset windows not None, list earlier not None):
         self.fitter, self.windows, self.earlier = fitter, windows, earlier
+        self.order = Buffer()
 
     def take_frames(self, const uint8_t[::1] data not None):
         """Take whole, plain, async IPC messages until one is no fit update. Returns the bytes taken."""
@@ -36,11 +39,21 @@ cdef class Converter:
         cdef int index = self.fitter.find_table(table, len(table))
         return index >= 0 and self.fit_data(index, &data[0], 0, data.shape[0])
 
+    def take_order(self):
+        """For each row of the calls taken since the last time, the index of its table, as an int32."""
+        return self.order.take()
+
     cdef bint fit_call(self, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) except -1:
         at = after_function(p, at, end)
         cdef Py_ssize_t data_at = text_end(p, at, end) if at >= 0 else at
         cdef int index = self.fitter.find_table(p + at, data_at - at - 1) if data_at >= 0 else -1
-        return index >= 0 and index not in self.windows and self.fit_data(index, p, data_at, end)
+        if index < 0 or index in self.windows or not self.fit_data(index, p, data_at, end):
+            return False
+        cdef int32_t* order = <int32_t*>self.order.extend(self.fitter.row_count * sizeof(int32_t))
+        cdef Py_ssize_t row
+        for row in range(self.fitter.row_count):
+            order[row] = index
+        return True
 
     cdef bint fit_data(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) except -1:
         if self.fit_whole(index, p, at, end):

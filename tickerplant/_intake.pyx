@@ -1,6 +1,7 @@
 """Turns update calls into log records: checks them, stamps them, and joins a table's consecutive rows.
 
-Only updates that match the schema exactly are taken. The caller converts or refuses the rest.
+Only updates that match the schema exactly are taken. The caller converts or refuses the rest. Records keep
+the order of the calls, across tables and across logs.
 """
 
 cimport cython
@@ -11,7 +12,7 @@ from tickcore._walk cimport (
     ERROR, INVALID, LAST_VECTOR, LIST, VECTOR_HEAD, read_i32, skip_value, text_end, width_of, within
 )
 from tickerplant._calls cimport MESSAGE_HEAD, after, after_function, async_end
-from tickerplant._chunks cimport Buffer, Chunk, Layout, Record, write_vector_head
+from tickerplant._chunks cimport Buffer, Layout, Record, chunk_of, write_vector_head
 
 cdef enum:
     CELL_DEPTH = 4  # A cell lies inside a record, a table, a list of columns and a column.
@@ -28,23 +29,19 @@ cdef struct Span:
 
 
 @cython.final
-cdef class Lane:
-    """The records for one log so far, and the run of updates that will make the next."""
+cdef class Remainder:
+    """The rows of a record that have yet to be taken."""
 
-    cdef Buffer records, index, spans
     cdef Layout layout
-    cdef Py_ssize_t run_rows
-    cdef dict row_counts
-
-    def __cinit__(self):
-        self.records, self.index, self.spans, self.row_counts = Buffer(), Buffer(), Buffer(), {}
+    cdef Buffer spans
+    cdef Py_ssize_t row_count
 
 
 @cython.final
 cdef class Intake:
     """Each `take` leaves its rows for `drain`. Set the two times before taking from a feed."""
 
-    cdef list layouts, lanes
+    cdef list layouts
     cdef dict by_name
     cdef Layout layout  # Of the update in hand, or of the last.
     cdef Buffer scratch
@@ -53,15 +50,20 @@ cdef class Intake:
     cdef bint include_columns, from_feed
     cdef public int64_t timestamp, timespan
 
+    # The records so far, and the run of one table's updates that will make the next.
+    cdef Buffer records, index, run_spans
+    cdef Layout run_layout
+    cdef Py_ssize_t run_rows
+
     def __cinit__(self, layouts, bint include_columns):
         cdef Layout layout
-        cdef Py_ssize_t position, widest = 0, last_lane = 0
+        cdef Py_ssize_t position, widest = 0
         self.layouts, self.include_columns, self.by_name = list(layouts), include_columns, {}
         for position, layout in enumerate(self.layouts):
             layout.position = position
             self.by_name[layout.raw_name] = layout
-            widest, last_lane = max(widest, layout.column_count), max(last_lane, layout.lane)
-        self.lanes = [Lane() for _ in range(last_lane + 1)]
+            widest = max(widest, layout.column_count)
+        self.records, self.index, self.run_spans = Buffer(), Buffer(), Buffer()
         self.scratch = Buffer()
         self.spans = <Span*>self.scratch.extend(widest * sizeof(Span))
 
@@ -77,7 +79,7 @@ cdef class Intake:
                 self.accept()
                 at = end
         finally:
-            self.close_runs()
+            self.close_run()
         return at
 
     def take_call(self, const uint8_t[::1] data not None):
@@ -86,7 +88,7 @@ cdef class Intake:
         if self.read_update(&data[0], 0, data.shape[0]) != data.shape[0]:
             return False
         self.accept()
-        self.close_runs()
+        self.close_run()
         return True
 
     def take_records(self, const uint8_t[::1] data not None):
@@ -98,24 +100,56 @@ cdef class Intake:
                 self.accept()
                 at = end
         finally:
-            self.close_runs()
+            self.close_run()
         return at
 
+    def take_interleaved(self, dict records not None, const int32_t[::1] order not None):
+        """Take the rows of some records, checked before. For each row, `order` has the key of its record."""
+        cdef Py_ssize_t first = 0, stop
+        remainders = {key: self.read_whole(record) for key, record in records.items()}
+        try:
+            while first < order.shape[0]:
+                stop = first + 1
+                while stop < order.shape[0] and order[stop] == order[first]:
+                    stop += 1
+                self.read_part(remainders[order[first]], stop - first)
+                self.accept()
+                first = stop
+        finally:
+            self.close_run()
+
     def drain(self):
-        """What was taken, as one chunk for each log."""
-        cdef Lane lane
-        cdef Chunk chunk
-        cdef Py_ssize_t number
-        chunks = []
-        for number, lane in enumerate(self.lanes):
-            if lane.index.size:
-                chunk = Chunk()
-                chunk.lane, chunk.layouts = number, self.layouts
-                chunk.record_count = lane.index.size // sizeof(Record)
-                chunk.records, chunk.index = lane.records.take(), lane.index.take()
-                chunk.row_counts, lane.row_counts = lane.row_counts, {}
-                chunks.append(chunk)
-        return chunks
+        """What was taken: one chunk, or none."""
+        return [chunk_of(self.records.take(), self.index.take(), self.layouts)] if self.index.size else []
+
+    cdef Remainder read_whole(self, bytes record):
+        cdef Remainder whole = Remainder()
+        self.from_feed = False
+        if self.read_update(record, 0, len(record)) != len(record):
+            raise ValueError("a record does not match the schema")
+        whole.layout, whole.row_count, whole.spans = self.layout, self.row_count, Buffer()
+        whole.spans.put(self.spans, self.layout.column_count * sizeof(Span))
+        return whole
+
+    cdef int read_part(self, Remainder rest, Py_ssize_t row_count) except -1:
+        """As `read_update`, for the next rows of `rest`."""
+        cdef Span* left = <Span*>rest.spans.data
+        cdef const uint8_t* qtypes = rest.layout.qtypes
+        cdef Py_ssize_t column, length, _
+        if row_count > rest.row_count:
+            raise ValueError("the order has more rows than the records")
+        self.layout, self.row_count = rest.layout, row_count
+        rest.row_count -= row_count
+        for column in range(rest.layout.column_count):
+            length = row_count * width_of(qtypes[column])
+            for _ in range(0 if length else row_count):
+                if qtypes[column] == LIST:
+                    length = skip_value(left.cells, length, left.length, 0)
+                else:
+                    length = text_end(left.cells, length, left.length)
+            self.spans[column] = Span(left.cells, length)
+            left[0] = Span(left.cells + length, left.length - length)
+            left += 1
 
     cdef Py_ssize_t read_update(self, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) except? -1:
         """Fill `layout`, `spans` and `row_count`, and return the update's end; negative if unfit."""
@@ -218,35 +252,29 @@ cdef class Intake:
         return skip_value(p, at, end, CELL_DEPTH)
 
     cdef int accept(self) except -1:
-        cdef Layout layout = self.layout
-        cdef Lane lane = <Lane>self.lanes[layout.lane]
         if not self.row_count:
             return 0
         # A window's record is a transaction, and stays one.
-        if lane.layout is not layout or layout.is_window or lane.spans.size > RUN_BYTES:
-            self.close_run(lane)
-            lane.layout = layout
-        lane.spans.put(self.spans, layout.column_count * sizeof(Span))
-        lane.run_rows += self.row_count
+        if self.run_layout is not self.layout or self.layout.is_window or self.run_spans.size > RUN_BYTES:
+            self.close_run()
+            self.run_layout = self.layout
+        self.run_spans.put(self.spans, self.layout.column_count * sizeof(Span))
+        self.run_rows += self.row_count
 
-    cdef int close_runs(self) except -1:
-        for lane in self.lanes:
-            self.close_run(lane)
-
-    cdef int close_run(self, Lane lane) except -1:
+    cdef int close_run(self) except -1:
         """Write the run as one record. Spans point into the caller's buffer, so no run outlives a call."""
-        cdef Layout layout = lane.layout
-        cdef Py_ssize_t row_count = lane.run_rows, span_count = lane.spans.size // sizeof(Span)
+        cdef Layout layout = self.run_layout
+        cdef Py_ssize_t row_count = self.run_rows, span_count = self.run_spans.size // sizeof(Span)
         if not row_count:
             return 0
-        lane.run_rows = lane.spans.size = 0
-        cdef const Span* spans = <const Span*>lane.spans.data
+        self.run_rows = self.run_spans.size = 0
+        cdef const Span* spans = <const Span*>self.run_spans.data
         cdef const uint8_t* qtypes = layout.qtypes
         cdef bytes head = layout.named_head if self.include_columns else layout.bare_head
         cdef Py_ssize_t at, column, length = VECTOR_HEAD * (layout.column_count + 1)
         for at in range(span_count):
             length += spans[at].length
-        cdef uint8_t* out = lane.records.extend(len(head) + length)
+        cdef uint8_t* out = self.records.extend(len(head) + length)
         memcpy(out, <const char*>head, len(head))
         write_vector_head(out + len(head), LIST, layout.column_count)
         out += len(head) + VECTOR_HEAD
@@ -258,9 +286,8 @@ cdef class Intake:
                 self.copy(out, spans[at], qtypes[column])
                 out += spans[at].length
                 at += layout.column_count
-        cdef Record record = Record(layout.position, row_count, lane.records.size - length, lane.records.size)
-        lane.index.put(&record, sizeof(Record))
-        lane.row_counts[layout.name] = lane.row_counts.get(layout.name, 0) + row_count
+        cdef Record record = Record(layout.position, row_count, self.records.size - length, self.records.size)
+        self.index.put(&record, sizeof(Record))
 
     cdef inline void copy(self, uint8_t* out, Span span, uint8_t qtype) noexcept:
         cdef int32_t time

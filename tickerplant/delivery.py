@@ -11,7 +11,7 @@ from tickcore.ipc.calls import Calls
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.replies import error_text
 from tickcore.ipc.users import Right
-from tickcore.subscriber.events import Batch, PlantInfo, Request
+from tickcore.subscriber.events import Batch, Batching, Interleaved, PlantInfo, Request
 from tickcore.subscriber.protocol import SUBSCRIPTION, base_message, boundary_message, event_message
 from tickcore.values import Table, from_name
 from tickerplant.fanout import RowsEncoder
@@ -125,7 +125,9 @@ class Deliveries:
             if request.session is not None:
                 await self._open_session(request.session, beginning, states)
             await _send_all(outlet, _base_messages(outlet, beginning, states))
-            await self._join(outlet, beginning)
+            await self._join(
+                outlet, beginning, "by_table" if request.batching == "by_table" else "interleaved"
+            )
         except PeerError:
             pass
         except Exception as error:
@@ -144,11 +146,16 @@ class Deliveries:
         }
         await self._sessions.commit(session, fresh)
 
-    async def _join(self, outlet: Outlet, beginning: Beginning) -> None:
+    async def _join(self, outlet: Outlet, beginning: Beginning, batching: Batching) -> None:
         plant, position = self._plant, beginning.position
         assert position.day
         cursor = Cursor(
-            plant.logbook.series, plant.logged_schema, position.sequences, position.day, position.interval
+            plant.logbook.series,
+            plant.logged_schema,
+            position.sequences,
+            position.day,
+            position.interval,
+            batching,
         )
         caught_up = [event_message("caught_up")]
         while not outlet.is_joining:
@@ -173,6 +180,11 @@ class Deliveries:
             if isinstance(event, Batch):
                 for chunk in encoder.from_tables(event.table, [event.rows]):
                     yield rows_encoder.encode(chunk, {event.table: event.start}, event.day)
+            elif isinstance(event, Interleaved):
+                parts = {key: (batch.table, batch.rows) for key, batch in event.batches.items()}
+                starts = {batch.table: batch.start for batch in event.batches.values()}
+                for chunk in encoder.from_interleaved(parts, event.order):
+                    yield rows_encoder.encode(chunk, starts, next(iter(event.batches.values())).day)
             else:
                 yield boundary_message(event)
 

@@ -14,7 +14,7 @@ from tickcore.ipc.frames import HEADER_BYTES
 from tickcore.ipc.server import Server
 from tickcore.ipc.users import Right
 from tickcore.values import Nested, Symbols, Table, Value, symbol, text_of
-from tickerplant._chunks import Chunk
+from tickerplant.appending import Append
 from tickerplant.pipeline import Pipeline
 from tickerplant.publication import Publication
 from tickerplant.rejects import Rejects
@@ -55,7 +55,8 @@ class Feeds:
             return self._consume_sync(connection, data)
         used_bytes, chunks = self._validator.take_frames(data)
         for chunk in chunks:
-            self._submit(connection, partial(self._log_or_keep, connection, chunk), len(chunk.records))
+            job = partial(self._log_or_keep, connection, Append(self._pipeline, chunk))
+            self._submit(connection, job, len(chunk.records))
         return used_bytes
 
     def _consume_sync(self, connection: Connection, data: memoryview) -> int:
@@ -66,11 +67,11 @@ class Feeds:
         connection.reply(self._request(connection, partial(self._pipeline.log, chunks[0]), size_bytes))
         return size_bytes
 
-    def _log_or_keep(self, connection: Connection, chunk: Chunk) -> None:
+    def _log_or_keep(self, connection: Connection, append: Append) -> None:
         try:
-            self._pipeline.log(chunk)
+            append()
         except RetickError as error:
-            self._refuse(connection, chunk.records, error)
+            self._refuse(connection, b"".join(part.records for part in append.unlogged), error)
 
     def _submit(self, connection: Connection, action: Callable[[], Any], size_bytes: int) -> None:
         self._pipeline.check_clock(self._validator.stamp_ns)

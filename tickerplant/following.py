@@ -19,18 +19,19 @@ from tickcore.schema import is_plain_name
 from tickcore.subscriber import stock
 from tickcore.subscriber.client import Subscriber
 from tickcore.subscriber.events import (
-    Batch,
     Connected,
     DayEnd,
     Disconnected,
     Event,
     Gap,
     Idle,
+    Interleaved,
     Position,
     Request,
     Roll,
     Unfit,
 )
+from tickerplant.appending import Append
 from tickerplant.ledger import Epoch
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.pipeline import Pipeline
@@ -123,12 +124,12 @@ class Follower:
 
     async def _take(self, event: Event) -> None:
         match event:
-            case Batch(table, rows) if len(rows):
-                size_bytes = len(rows) * len(rows.columns) * 8
+            case Interleaved(batches, order):
+                parts = {key: (batch.table, batch.rows) for key, batch in batches.items()}
+                changes = {table: rows for table, rows in parts.values() if table in self._plant.windows}
                 self._pipeline.check_clock(self._plant.clock.now_ns())
-                self._pipeline.submit(
-                    lambda: self._pipeline.publish(self._plant.copy(table, rows)), size_bytes
-                )
+                for chunk in self._plant.encoder.from_interleaved(parts, order):
+                    self._pipeline.submit(Append(self._pipeline, chunk, changes), len(chunk.records))
             case Roll(_, interval):
                 self._pipeline.submit_boundary(partial(self._plant.roll, interval))
             case DayEnd(_, _, next_day):
@@ -144,7 +145,7 @@ class Chain(Follower):
         assert parameters.tickerplant
         counts = {table: mark.sequences[table] - first.get(table, 0) for table in plant.schema}
         epoch = stock.AFTER_GAP if mark.day.isoformat() in plant.ledger.gaps else None
-        request = Request(start="today", resume=Position(counts, epoch, mark.day))
+        request = Request(start="today", resume=Position(counts, epoch, mark.day), batching="interleaved")
         connect = partial(Client, login=parameters.login)
         folder = parameters.upstream_log_directory
         subscriber = Subscriber(
@@ -178,7 +179,7 @@ class Spare(Follower):
         plant, mark = pipeline.plant, pipeline.mark()
         assert plant.parameters.primary
         position = Position(plant.sequences(), plant.ledger.epoch or None, mark.day, mark.interval)
-        request = Request(resume=position, synced_only=True)
+        request = Request(resume=position, synced_only=True, batching="interleaved")
         connect = partial(Client, login=plant.parameters.login)
         super().__init__(pipeline, Subscriber([plant.parameters.primary], request, connect))
         self._sessions = sessions

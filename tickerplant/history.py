@@ -10,7 +10,7 @@ from tickcore.log.findings import Kind
 from tickcore.log.reader import LogReader
 from tickcore.log.sidecar import read_sidecar
 from tickcore.schema import Schema
-from tickcore.subscriber.events import Batch, DayEnd, Roll, Sequences
+from tickcore.subscriber.events import Batch, Batching, DayEnd, Interleaved, Roll, Sequences, hand_over
 from tickerplant.logbook import Mark, Series
 
 BLOCK_ROWS = 65_536
@@ -21,13 +21,19 @@ class Cursor:
     """A reader's place: each table's next row, and the last roll and day end that it has been told of."""
 
     def __init__(
-        self, series: Series, schema: Schema, sequences: Sequences, day: datetime.date, interval: int
+        self,
+        series: Series,
+        schema: Schema,
+        sequences: Sequences,
+        day: datetime.date,
+        interval: int,
+        batching: Batching = "by_table",
     ) -> None:
         self.sequences, self.day, self.interval = dict(sequences), day, interval
-        self._series, self._schema = series, schema
+        self._series, self._schema, self._batching = series, schema, batching
         self._finished: set[Path] = set()
 
-    def advance(self, mark: Mark) -> Iterator[Batch | Roll | DayEnd]:
+    def advance(self, mark: Mark) -> Iterator[Batch | Interleaved | Roll | DayEnd]:
         """Everything up to `mark`. A missing row raises DataError, before any row that follows it."""
         days = list(mark.days)
         if self.day < days[0]:
@@ -45,7 +51,9 @@ class Cursor:
             self.day, self.interval = next_day, 0
             yield DayEnd(day, mark.days[next_day], next_day)
 
-    def _read_day(self, day: datetime.date, ends: Sequences, mark: Mark) -> Iterator[Batch | Roll]:
+    def _read_day(
+        self, day: datetime.date, ends: Sequences, mark: Mark
+    ) -> Iterator[Batch | Interleaved | Roll]:
         for number in self._series.interval_numbers(day):
             path = self._series.interval(day, number)
             is_news = (day, number) > (self.day, self.interval)
@@ -59,7 +67,9 @@ class Cursor:
         yield from self._read_log(self._series.daily(day), day, ends, mark)
         self._require(ends)
 
-    def _read_log(self, path: Path, day: datetime.date, ends: Sequences, mark: Mark) -> Iterator[Batch]:
+    def _read_log(
+        self, path: Path, day: datetime.date, ends: Sequences, mark: Mark
+    ) -> Iterator[Batch | Interleaved]:
         if path in self._finished or not self._behind(ends) or not path.exists():
             return
         sidecar = read_sidecar(path)
@@ -71,14 +81,19 @@ class Cursor:
                 tables=list(self.sequences),
                 block_rows=BLOCK_ROWS,
             )
-            for block in reader.blocks(path, dict(self.sequences), mark.open_sizes.get(path)):
+            ordered = self._batching != "by_table"
+            for block in reader.blocks(
+                path, dict(self.sequences), mark.open_sizes.get(path), ordered=ordered
+            ):
                 _require_sound(reader)
-                for table in block.columns:
-                    numbers = block.ranges[table]
-                    self._require({table: numbers.start})
-                    self.sequences[table] = numbers.stop
-                    rows = block.table(table).select(self._schema[table].column_names)
-                    yield Batch(table, rows, numbers.start, numbers.stop, day)
+                batches = {}
+                for position, table in enumerate(block.schema):
+                    if table in block.columns:
+                        numbers = block.ranges[table]
+                        self._require({table: numbers.start})
+                        rows = block.table(table).select(self._schema[table].column_names)
+                        batches[position] = Batch(table, rows, numbers.start, numbers.stop, day)
+                yield from hand_over(Interleaved(batches, block.order()), self._batching, self.sequences)
             _require_sound(reader)
         if path not in mark.open_sizes:
             self._finished.add(path)

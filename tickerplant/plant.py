@@ -165,13 +165,6 @@ class Plant:
             window.rollback()
         return resolution, chunks
 
-    def copy(self, table: str, rows: Table) -> list[Chunk]:
-        """Log rows as another tickerplant logged them."""
-        chunks = self._append_rows(table, [rows])
-        if table in self.windows:
-            self.windows[table].replay(rows)
-        return chunks
-
     def _append_rows(self, table: str, parts: list[Table]) -> list[Chunk]:
         return [self.append(chunk) for chunk in self.encoder.from_tables(table, parts)]
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tickcore import wire
 from tickcore.clock import Clock
 from tickcore.errors import DataError
@@ -11,7 +13,7 @@ from tickcore.log.fitting import TableFitter
 from tickcore.log.records import update_record
 from tickcore.qtypes import EPOCH_UNIX_NS, QType
 from tickcore.schema import Schema, TableSchema
-from tickcore.values import Column, Mixed, Symbols, Table, Value, Vector, from_name
+from tickcore.values import Array, Column, Mixed, Symbols, Table, Value, Vector, from_name
 from tickerplant._chunks import Chunk, Layout
 from tickerplant._converter import Converter
 from tickerplant._intake import Intake
@@ -39,9 +41,15 @@ class Encoder:
 
     def from_tables(self, table: str, parts: Iterable[Table]) -> list[Chunk]:
         """One chunk, or none if there are no rows. Each part of a window is a record."""
-        return self.from_records(b"".join(self.record(table, part) for part in parts if len(part)))
+        return self.from_records(b"".join(self._record(table, part) for part in parts if len(part)))
 
-    def record(self, table: str, rows: Table) -> bytes:
+    def from_interleaved(self, parts: Mapping[int, tuple[str, Table]], order: Array) -> list[Chunk]:
+        """One chunk, or none, of some tables' rows. For each row in turn, `order` has the key of its part."""
+        records = {key: self._record(*part) for key, part in parts.items()}
+        self._intake.take_interleaved(records, np.ascontiguousarray(order, np.int32))
+        return self._intake.drain()
+
+    def _record(self, table: str, rows: Table) -> bytes:
         # Like atoms in a general column decode as a vector, and must be logged as a general list.
         listed: dict[str, Column] = {
             name: Mixed(rows[name])
@@ -125,9 +133,13 @@ class Validator:
         self._converter, self._fit_count = Converter(self._fitter, windows, self._earlier), 0
 
     def _converted(self) -> list[Chunk]:
-        tables = filter(self._fitter.has_rows, self._schema)
-        records = b"".join(self._encoder.record(table, self._fitter.take_table(table)) for table in tables)
-        return self._encoder.from_records(records) if records else []
+        parts = {
+            index: (table, self._fitter.take_table(table))
+            for index, table in enumerate(self._schema)
+            if self._fitter.has_rows(table)
+        }
+        order = np.frombuffer(self._converter.take_order(), np.int32)
+        return self._encoder.from_interleaved(parts, order) if parts else []
 
     def _too_few_columns(self, table: str) -> str:
         schema = self._schema[table]

@@ -34,7 +34,9 @@ class Scenario:
                 return
             assert not self.is_promoted, "5: a promoted spare would follow its primary again"
             for size in range(end, end + self.trial.dice.randint(1, 4)):
-                plant.copy("book", Table({**rows_of("book", [size]).columns, "op": string("u")}))
+                change = Table({**rows_of("book", [size]).columns, "op": string("u")})
+                plant.append(*plant.encoder.from_tables("book", [change]))
+                plant.windows["book"].replay(change)
             if self.trial.dice.random() < 0.5:
                 plant.promote()
                 self.is_promoted = True

@@ -74,6 +74,12 @@ class Block:
     def table(self, name: str) -> Table:
         return table_of(self.columns[name])
 
+    def order(self) -> Array:
+        """For each row in log order, its table's position in `schema`. Empty if `runs` is."""
+        positions = {name: position for position, name in enumerate(self.schema)}
+        tables = np.array([positions[run.table] for run in self.runs], np.int32)
+        return tables.repeat(np.array([run.rows.stop - run.rows.start for run in self.runs], np.intp))
+
     def batches(self) -> Iterator[Batch]:
         tables = {name: self.table(name) for name in self.columns}
         for run in self.runs:

@@ -184,6 +184,11 @@ class Decoder:
         syms = columns.get("sym")
         return syms.codes < self._sym_count if self._sym_count and isinstance(syms, Symbols) else None
 
+    def take_order(self) -> Array:
+        """For each row that `tables_of` gave, its table's position in the schema, if the scanner keeps it."""
+        runs = np.frombuffer(self.scanner.take_runs(), _RUN)
+        return runs["table"].repeat(runs["count"])
+
     def tables_of(self, records: Bytes) -> dict[str, Table]:
         """The rows of some whole records, every one of which must fit. Syms are not filtered."""
         self.scanner.rows_left = self.scanner.records_left = 1 << 62

@@ -6,8 +6,11 @@ A table's sequence number is the count of its rows ever logged. Ranges are half-
 from __future__ import annotations
 
 import datetime
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from tickcore.errors import UsageError
 from tickcore.schema import Schema, schema_from_json, schema_to_json
@@ -17,6 +20,14 @@ Sequences: TypeAlias = dict[str, int]
 Start: TypeAlias = Literal["now", "today", "oldest"] | datetime.date
 Role: TypeAlias = Literal["primary", "spare", "chained", "stock"]
 NAMED_STARTS = ("now", "today", "oldest")
+
+Batching: TypeAlias = Literal["by_table", "in_order", "interleaved"]
+"""How rows of several tables that arrive together are handed over. Each table's own order is always kept.
+
+by_table     a `Batch` for each table: the cheapest, for those who do not care about order across tables
+in_order     a `Batch` for each run of one table's rows, in the order in which they were published
+interleaved  one `Interleaved`, which tells that order at little more than the cost of by_table
+"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,7 @@ class Request:
     synced_only: bool = False
     session: str | None = None
     project: str | None = None
+    batching: Batching = "by_table"
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"start": str(self.start), "resume": self.resume and self.resume.to_json()}
@@ -136,6 +148,55 @@ class Batch:
     end: int
     day: datetime.date
     sequences: Array | None = None
+
+
+@dataclass(frozen=True)
+class Interleaved:
+    """A batch for each of some tables. For each row as published, `order` has the key of its batch."""
+
+    batches: dict[int, Batch]
+    order: Array
+
+    def runs(self) -> Iterator[tuple[int, slice, int, int]]:
+        """For each run of one table's rows: its batch's key, its rows in that batch, its start and its end.
+
+        The runs of a batch share out its whole range. One that a filter emptied is a run with no rows.
+        """
+        firsts = np.flatnonzero(np.diff(self.order, prepend=-1))
+        counts = np.diff(firsts, append=len(self.order))
+        reached = {key: (0, batch.start) for key, batch in self.batches.items()}
+        sizes = {key: len(batch.rows) for key, batch in self.batches.items()}
+        for key, count in zip(self.order[firsts].tolist(), counts.tolist(), strict=True):
+            batch, (first, start) = self.batches[key], reached[key]
+            stop = first + count
+            if stop == sizes[key]:
+                end = batch.end
+            else:
+                end = start + count if batch.sequences is None else int(batch.sequences[stop])
+            reached[key] = stop, end
+            yield key, slice(first, stop), start, end
+        for key, batch in self.batches.items():
+            if not sizes[key]:
+                yield key, slice(0, 0), batch.start, batch.end
+
+    def in_order(self) -> Iterator[Batch]:
+        for key, rows, start, end in self.runs():
+            whole = self.batches[key]
+            sequences = None if whole.sequences is None else whole.sequences[rows]
+            yield Batch(whole.table, whole.rows.take(rows), start, end, whole.day, sequences)
+
+
+def hand_over(rows: Interleaved, batching: Batching, reached: Sequences) -> Iterator[Batch | Interleaved]:
+    """The rows in the form asked for. `reached` is moved past each event before that is given."""
+    if batching == "interleaved":
+        reached.update({batch.table: batch.end for batch in rows.batches.values()})
+        if rows.batches:
+            yield rows
+        return
+    is_split = batching == "in_order" and len(rows.batches) > 1
+    for batch in rows.in_order() if is_split else rows.batches.values():
+        reached[batch.table] = batch.end
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -238,6 +299,7 @@ Event: TypeAlias = (
     Connected
     | Disconnected
     | Batch
+    | Interleaved
     | Roll
     | DayEnd
     | Rewind

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tickcore import wire
 from tickcore.columns import rows_of_syms
 from tickcore.errors import DataError, PeerError, UsageError, describe_os_error
@@ -19,11 +21,11 @@ from tickcore.log.fitting import TableFitter
 from tickcore.qtypes import QType, date_name, from_q_date
 from tickcore.schema import Schema, TableSchema
 from tickcore.subscriber import events
-from tickcore.subscriber.events import Event, PlantInfo, Position, Request, Sequences
+from tickcore.subscriber.events import Batching, Event, PlantInfo, Position, Request, Sequences
 from tickcore.subscriber.protocol import HEARTBEAT_S
-from tickcore.subscriber.stock_log import StockLog, replay
+from tickcore.subscriber.stock_log import StockLog, replay, thinned
 from tickcore.subscriber.stream import MAX_NAMES
-from tickcore.values import Atom, Table, Value, from_name, string, text_of, to_name
+from tickcore.values import Array, Atom, Table, Value, from_name, string, text_of, to_name
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ class StockStream:
         self._day, self._has_gap = resume.day, resume.epoch == AFTER_GAP
         self._is_resuming = bool(resume.day or resume.sequences)
         self._syms = frozenset(map(from_name, request.syms))
+        self._runs: list[tuple[int, int]] = []
+        """For each update in the fitter, its table's position and its row count."""
 
     @property
     def position(self) -> Position:
@@ -84,7 +88,8 @@ class StockStream:
         )
         yield from self._catch_up(log, today)
         yield events.CaughtUp()
-        self._fitter = TableFitter(self._schema)
+        self._fitter, self._runs = TableFitter(self._schema), []
+        self._positions = {table: position for position, table in enumerate(self._schema)}
         while True:
             try:
                 frames = client.receive_frames(HEARTBEAT_S)
@@ -121,38 +126,40 @@ class StockStream:
     def _catch_up(self, log: StockLog | None, today: datetime.date) -> Iterator[Event]:
         assert self._day
         while self._day < today:
-            yield from self._replay(log and log.of_day(self._day))
+            yield from self._replay(log and log.of_day(self._day), self._request.batching)
             next_day = self._day + _DAY
             while next_day < today and not (log and log.of_day(next_day).has_rows()):
                 next_day += _DAY
             yield self._end_day(next_day)
         if self._is_resuming or (log and self._request.start != "now"):
-            yield from self._replay(log)
+            yield from self._replay(log, self._request.batching)
         else:
-            for _ in self._replay(log):
+            for _ in self._replay(log, "by_table"):
                 pass
         self._is_resuming = True
 
-    def _replay(self, log: StockLog | None) -> Iterator[Event]:
+    def _replay(self, log: StockLog | None, batching: Batching) -> Iterator[Event]:
         assert self._day
         try:
             if log is None:
                 raise DataError("the tickerplant keeps no log.")
             if self._has_gap:
                 raise DataError("an earlier gap left no way to tell which rows of the log were received.")
-            for item in replay(log, self._logged_schema, self._unwanted, dict(self._counts)):
-                yield item if isinstance(item, events.Unfit) else self._batch(*item)
+            received, ordered = dict(self._counts), batching != "by_table"
+            for item in replay(log, self._logged_schema, self._unwanted, received, ordered):
+                yield from [item] if isinstance(item, events.Unfit) else self._batches(*item, batching)
         except (DataError, OSError) as error:
             self._has_gap = True
             reason = f"cannot read {describe_os_error(error)}." if isinstance(error, OSError) else str(error)
             yield events.Gap(self._day, reason)
 
     def _live(self, body: bytes) -> Iterator[Event]:
-        """Updates are gathered without being decoded, so that a burst of them costs one batch a table."""
+        """Updates are gathered without being decoded, so that a burst of them is decoded at once."""
         if update := _UPDATE.match(body):
             try:
                 if (table := to_name(update[1])) not in self._unwanted:
-                    self._fitter.add(table, body, update.end())
+                    row_count = self._fitter.add(table, body, update.end())
+                    self._runs.append((self._positions[table], row_count))
             except DataError as error:
                 yield events.Unfit(body, str(error))
             return
@@ -165,18 +172,26 @@ class StockStream:
                 yield events.Unfit(body, "the tickerplant sent something other than upd or .u.end")
 
     def _gathered(self) -> Iterator[Event]:
-        for table in filter(self._fitter.has_rows, self._schema):
-            yield self._batch(table, self._fitter.take_table(table))
+        runs, self._runs = np.array(self._runs, np.intp).reshape(-1, 2), []
+        tables = {name: self._fitter.take_table(name) for name in filter(self._fitter.has_rows, self._schema)}
+        yield from self._batches(tables, runs[:, 0].repeat(runs[:, 1]), self._request.batching)
         if len(self._fitter.names) > MAX_NAMES:
             self._fitter = TableFitter(self._schema)
 
-    def _batch(self, table: str, rows: Table) -> events.Batch:
+    def _batches(self, tables: dict[str, Table], order: Array, batching: Batching) -> Iterator[Event]:
+        """`order` goes by positions in the schema."""
         assert self._day
-        rows, start = rows.select(self._schema[table].as_logged().column_names), self._counts[table]
-        self._counts[table] = end = start + len(rows)
-        if (kept := rows_of_syms(rows, self._syms)) is None:
-            return events.Batch(table, rows, start, end, self._day)
-        return events.Batch(table, rows.take(kept), start, end, self._day, start + kept)
+        batches = {}
+        for position, (name, table) in enumerate(self._schema.items()):
+            if name not in tables:
+                continue
+            rows, start = tables[name].select(table.as_logged().column_names), self._counts[name]
+            batch = events.Batch(name, rows, start, start + len(rows), self._day)
+            if (kept := rows_of_syms(rows, self._syms)) is not None:
+                batch = replace(batch, rows=rows.take(kept), sequences=start + kept)
+                order = thinned(order, position, kept)
+            batches[position] = batch
+        return events.hand_over(events.Interleaved(batches, order), batching, self._counts)
 
     def _end_day(self, next_day: datetime.date) -> events.DayEnd:
         assert self._day

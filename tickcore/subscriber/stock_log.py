@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from tickcore.errors import DataError
 from tickcore.log.findings import Kind
 from tickcore.log.reader import LogReader
@@ -14,7 +16,7 @@ from tickcore.log.records import HEADER
 from tickcore.qtypes import date_name
 from tickcore.schema import Schema
 from tickcore.subscriber.events import Sequences, Unfit
-from tickcore.values import Table
+from tickcore.values import Array, Table
 
 _BLOCK_ROWS = 65_536
 _UNFIT = (Kind.REJECTED, Kind.UNKNOWN_TABLE)
@@ -41,20 +43,35 @@ class StockLog:
             return False
 
 
+def thinned(order: Array, key: int, kept: Array | slice) -> Array:
+    """An order of rows, once only those at `kept` are left of the table that has `key`."""
+    is_kept = order != key
+    if not is_kept.all():
+        is_kept[np.flatnonzero(~is_kept)[kept]] = True
+    return order[np.flatnonzero(is_kept)]
+
+
 def replay(
-    log: StockLog, schema: Schema, unwanted: Collection[str], received: Sequences
-) -> Iterator[tuple[str, Table] | Unfit]:
-    """Each table's rows past the count `received`. Raises DataError or OSError if some cannot be had."""
+    log: StockLog, schema: Schema, unwanted: Collection[str], received: Sequences, ordered: bool
+) -> Iterator[tuple[dict[str, Table], Array] | Unfit]:
+    """Each table's rows past the count `received` and, if `ordered`, their order as `Block.order` gives it.
+
+    Raises DataError or OSError if some cannot be had.
+    """
     counts = dict.fromkeys(schema, 0)
     if log.record_count != 0:
         reader = LogReader(schema, tables=list(schema) if unwanted else None, block_rows=_BLOCK_ROWS)
-        for block in reader.blocks(log.path, max_records=log.record_count):
-            for table in block.columns:
-                rows = block.table(table)
-                skipped_count = max(received[table] - counts[table], 0)
-                counts[table] += len(rows)
-                if skipped_count < len(rows):
-                    yield table, rows.take(slice(skipped_count, None))
+        for block in reader.blocks(log.path, max_records=log.record_count, ordered=ordered):
+            tables, order = {}, block.order()
+            for position, table in enumerate(schema):
+                if table in block.columns:
+                    rows = block.table(table)
+                    kept = slice(max(received[table] - counts[table], 0), None)
+                    counts[table] += len(rows)
+                    order = thinned(order, position, kept)
+                    if kept.start < len(rows):
+                        tables[table] = rows.take(kept)
+            yield tables, order
         yield from (Unfit(b"", str(finding)) for finding in reader.findings if finding.kind in _UNFIT)
         for finding in reader.findings:
             if finding.kind not in _HARMLESS:

@@ -49,7 +49,7 @@ class Stream:
                 frames = client.receive_frames(SILENCE_S)
             except TimeoutError:
                 raise PeerError(f"{client.address} has been silent for {SILENCE_S:g} s.") from None
-            # Rows that arrived together become one batch a table, so a subscriber that lags gets cheaper.
+            # Rows that arrived together are decoded together, so a subscriber that lags gets cheaper.
             run: list[RowsMessage] = []
             for frame in frames:
                 if message := read_rows_message(frame.body):
@@ -81,7 +81,7 @@ class Stream:
             raise
         plant, start = PlantInfo.from_json(reply["plant"]), Position.from_json(reply["position"])
         self._address, self._schema, self._tables = address, plant.schema, list(plant.schema)
-        self._decoder = Decoder(plant.schema)
+        self._renew_decoder()
         self._owed_base = set(reply["base_tables"])
         windows = {table for table in self._owed_base if plant.schema[table].key_count}
         if not reply["rewinds"]:
@@ -101,19 +101,26 @@ class Stream:
         }
         self._epoch, self._day, self._interval = start.epoch, start.day, start.interval
 
+    def _renew_decoder(self) -> None:
+        self._decoder = Decoder(self._schema)
+        self._decoder.scanner.keeps_order = self._request.batching != "by_table"
+
     def _batches(self, run: list[RowsMessage]) -> Iterator[Event]:
         """A roll is announced, so no run spans one."""
         for day, same_day in groupby(run, attrgetter("day")):
             messages = list(same_day)
             if len(self._decoder.fitter.names) > MAX_NAMES:
-                self._decoder = Decoder(self._schema)
+                self._renew_decoder()
             tables = self._decoder.tables_of(b"".join(message.records for message in messages))
+            batches = {}
             for position, end in self._ends(messages).items():
                 table = self._tables[position]
-                start, self._sequences[table] = self._sequences[table], end
+                start = self._sequences[table]
                 rows = tables.get(table) or self._schema[table].as_logged().empty()
                 numbers = _numbers(messages, position) if len(rows) < end - start else None
-                yield events.Batch(table, rows, start, end, day, numbers)
+                batches[position] = events.Batch(table, rows, start, end, day, numbers)
+            arrived = events.Interleaved(batches, self._decoder.take_order())
+            yield from events.hand_over(arrived, self._request.batching, self._sequences)
 
     def _ends(self, messages: list[RowsMessage]) -> dict[int, int]:
         """Where each table's rows end, by its position in the schema."""

@@ -1,0 +1,207 @@
+"""One publisher's order across tables, by every route."""
+
+import errno
+import itertools
+import random
+
+import pytest
+
+import retick
+from tests.support.commands import wait_until
+from tests.support.logs import batches_of
+from tests.support.plant import logged, plant_thread, take_until
+from tickcore.fs import File, FileSystem
+from tickcore.ipc.client import Client
+from tickcore.ipc.frames import Kind, call_of, frame
+from tickcore.log.names import find_logs
+from tickcore.log.reader import LogReader
+from tickcore.log.sources import schema_of
+from tickcore.publisher import Publisher
+from tickcore.qtypes import QType
+from tickcore.subscriber.client import Subscriber
+from tickcore.subscriber.events import Batch, CaughtUp, Position, Request
+from tickcore.values import Atom, string, symbol, text_of
+
+SCHEMA = """\
+trade:([]time:`timespan$();sym:`symbol$();size:`long$();note:())
+quote:([]time:`timespan$();sym:`symbol$();size:`long$();note:())
+"""
+_DICE = random.Random(1)
+SENT = [(_DICE.choice(["trade", "quote"]), size) for size in range(300)]
+"""Each row's table and size. A size that 3 divides has the sym A."""
+
+TYPES = {"exact": [QType.LONG], "converted": [QType.INT], "both": [QType.LONG] * 40 + [QType.INT]}
+
+
+def send(client, qtypes=(QType.LONG,)):
+    """In one write, so that the tickerplant takes many updates at once."""
+    rows = [
+        (table, [symbol("BA"[size % 3 == 0]), Atom(qtype, size), string("x" * (size % 4))])
+        for (table, size), qtype in zip(SENT, itertools.cycle(qtypes))
+    ]
+    client.write(b"".join(frame(Kind.ASYNC, call_of(".u.upd", symbol(table), row)) for table, row in rows))
+
+
+def publish(plant, qtypes=(QType.LONG,)):
+    with Client(plant.address) as client:
+        send(client, qtypes)
+        assert Publisher(client).flush() == 0
+
+
+def rows_in(batches):
+    return [(batch.table, size) for batch in batches for size in batch.rows["size"].data.tolist()]
+
+
+def batches_until(events, row_count):
+    batches = []
+    while sum(batch.end - batch.start for batch in batches) < row_count:
+        batches.append(take_until(events, Batch)[-1])
+    return batches
+
+
+def in_log(plant):
+    [log] = find_logs([plant.logs])
+    return rows_in(batches_of(LogReader(schema_of([log])), log))
+
+
+def wait_for_all(plant):
+    wait_until(lambda: sum(plant.status()["synced"].values()) == len(SENT), "every row")
+
+
+@pytest.mark.parametrize("qtypes", TYPES.values(), ids=TYPES)
+@pytest.mark.parametrize("pub_freq", [0, 20])
+@pytest.mark.parametrize("intraday_tables", [[], ["trade"]])
+def test_live_subscribers_get_rows_as_they_were_published(tmp_path, qtypes, pub_freq, intraday_tables):
+    with (
+        plant_thread(tmp_path, SCHEMA, pub_freq=pub_freq, intraday_tables=intraday_tables) as plant,
+        Client(plant.address) as kdb,
+        Subscriber([plant.address], Request(batching="in_order")) as ours,
+    ):
+        kdb.request(call_of(".u.sub", symbol(""), symbol("")))
+        events = iter(ours)
+        take_until(events, CaughtUp)
+        publish(plant, qtypes)
+        assert rows_in(batches_until(events, len(SENT))) == SENT
+        pushed = []
+        while len(pushed) < len(SENT):
+            _, table, rows = kdb.receive_frame(30).value()
+            pushed += [(text_of(table), size) for size in rows["size"].data.tolist()]
+            assert list(rows["note"]) == [string("x" * (size % 4)) for size in rows["size"].data.tolist()]
+        assert pushed == SENT
+    for table in ("trade", "quote"):
+        assert logged(plant.logs, table) == [size for name, size in SENT if name == table]
+    assert intraday_tables or in_log(plant) == SENT
+
+
+@pytest.mark.parametrize("as_stock", [False, True])
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("syms", [(), ("A",)])
+def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, as_stock, is_live, syms):
+    request = Request(syms=syms, start="today", batching="in_order")
+    with (
+        plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant,
+        Subscriber([plant.address], request, as_stock=as_stock) as subscriber,
+    ):
+        events = iter(subscriber)
+        if is_live:
+            take_until(events, CaughtUp)
+        publish(plant)
+        batches = batches_until(events, len(SENT))
+    assert rows_in(batches) == [(table, size) for table, size in SENT if not syms or size % 3 == 0]
+    reached = {"trade": 0, "quote": 0}
+    for batch in batches:
+        sizes = [size for table, size in SENT if table == batch.table]
+        numbers = range(batch.start, batch.end) if batch.sequences is None else batch.sequences.tolist()
+        assert [sizes[number] for number in numbers] == batch.rows["size"].data.tolist()
+        assert batch.start == reached[batch.table]
+        assert all(batch.start <= number < batch.end for number in numbers)
+        reached[batch.table] = batch.end
+
+
+@pytest.mark.parametrize("as_stock", [False, True])
+def test_catching_up_keeps_order_from_any_rows(tmp_path, as_stock):
+    starts = {"trade": 7, "quote": 31}
+    skipped = {row for table, count in starts.items() for row in [r for r in SENT if r[0] == table][:count]}
+    request = Request(resume=Position(starts), batching="in_order")
+    with plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant:
+        publish(plant)
+        with Subscriber([plant.address], request, as_stock=as_stock) as subscriber:
+            batches = batches_until(iter(subscriber), len(SENT) - len(skipped))
+    assert rows_in(batches) == [row for row in SENT if row not in skipped]
+
+
+def test_a_subscriber_that_does_not_ask_for_order_gets_one_batch_a_table(tmp_path):
+    with plant_thread(tmp_path, SCHEMA) as plant:
+        publish(plant)
+        with Subscriber([plant.address], Request(start="today")) as subscriber:
+            batches = batches_until(iter(subscriber), len(SENT))
+    assert [batch.table for batch in batches] == ["trade", "quote"]
+
+
+@pytest.mark.parametrize("link", ["primary", "tickerplant"])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_spare_and_a_chain_log_rows_in_their_upstreams_order(tmp_path, link, is_live):
+    with plant_thread(tmp_path / "a", SCHEMA, intraday_tables=[]) as upstream:
+        if not is_live:
+            publish(upstream)
+        with plant_thread(tmp_path / "b", SCHEMA, intraday_tables=[], **{link: upstream.port}) as follower:
+            if is_live:
+                wait_until(lambda: any(each["is_live"] for each in upstream.status()["subscribers"]))
+                publish(upstream)
+            wait_for_all(follower)
+    assert in_log(follower) == SENT
+
+
+def test_python_subscriptions_are_in_order_and_resume_between_any_two_batches(tmp_path):
+    def rows_of(batch):
+        return [(batch.schema.metadata[b"table"].decode(), size) for size in batch["size"].to_pylist()]
+
+    with plant_thread(tmp_path, SCHEMA) as plant, retick.connect(plant.port) as connection:
+        publish(plant)
+        received, start = [], "today"
+        while len(received) < len(SENT):
+            with connection.subscribe(start=start, timeout_s=30) as subscription:
+                for _ in range(40):
+                    received += rows_of(next(subscription)) if len(received) < len(SENT) else []
+                start = subscription.position
+        assert received == SENT
+        with connection.subscribe(start="today", ordered=False, timeout_s=30) as subscription:
+            assert rows_of(next(subscription)) == [row for row in SENT if row[0] == "trade"]
+
+
+class FullIntervalLog(FileSystem):
+    is_full = False
+
+    def open(self, path):
+        file = super().open(path)
+        return FullLog(self, file) if path.name.endswith("_0000") else file
+
+
+class FullLog(File):
+    def __init__(self, disk, file):
+        super().__init__(file.path, file.descriptor)
+        self.disk = disk
+
+    def write_at(self, offset_bytes, data):
+        if self.disk.is_full:
+            raise OSError(errno.ENOSPC, "No space left on device", str(self.path))
+        super().write_at(offset_bytes, data)
+
+
+def test_when_only_one_log_takes_its_rows_each_is_still_logged_and_published_once(tmp_path):
+    disk = FullIntervalLog()
+    with (
+        plant_thread(tmp_path, SCHEMA, fs=disk, intraday_tables=["trade"], retry_interval=10) as plant,
+        Client(plant.address) as client,
+        Subscriber([plant.address], Request(batching="in_order")) as subscriber,
+    ):
+        events = iter(subscriber)
+        take_until(events, CaughtUp)
+        disk.is_full = True
+        send(client)
+        wait_until(lambda: plant.status()["problems"], "the failed write")
+        disk.is_full = False
+        received = rows_in(batches_until(events, len(SENT)))
+    for table in ("trade", "quote"):
+        expected = [size for name, size in SENT if name == table]
+        assert logged(plant.logs, table) == [size for name, size in received if name == table] == expected

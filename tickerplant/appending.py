@@ -1,0 +1,31 @@
+"""Logging a chunk whose tables may go to different logs, and publishing it in the order in which it came."""
+
+from collections.abc import Mapping
+
+from tickcore.values import Table
+from tickerplant._chunks import Chunk
+from tickerplant.pipeline import Pipeline
+
+
+class Append:
+    """A job for the pipeline. `changes` are the chunk's rows for windows, if another tickerplant made them.
+
+    One log may take its part and the next refuse. The part that was logged is then published alone, since
+    subscribers must be able to reach the end of the logs, and calling the job again logs only the rest.
+    """
+
+    def __init__(self, pipeline: Pipeline, chunk: Chunk, changes: Mapping[str, Table] | None = None) -> None:
+        self._pipeline, self._chunk, self._changes = pipeline, chunk, changes or {}
+        self.unlogged = chunk.by_log()
+
+    def __call__(self) -> None:
+        plant, logged = self._pipeline.plant, []
+        try:
+            while self.unlogged:
+                logged.append(plant.append(self.unlogged[0]))
+                for table in self._changes.keys() & self.unlogged.pop(0).row_counts.keys():
+                    plant.windows[table].replay(self._changes[table])
+        finally:
+            if logged:
+                is_whole = sum(part.record_count for part in logged) == self._chunk.record_count
+                self._pipeline.publish([self._chunk] if is_whole else logged)
