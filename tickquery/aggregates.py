@@ -130,9 +130,11 @@ def weight(offsets: Array, weights: Column, column: Column) -> Vector:
 
 
 def weighted_sum(offsets: Array, weights: Column, column: Column) -> Vector:
-    if {weights.qtype, column.qtype} == {QType.LONG, QType.BOOLEAN}:
-        return total(offsets, multiply(as_vector("wsum", weights), as_vector("wsum", column)))
-    return products(offsets, as_vector("wsum", weights), as_vector("wsum", column))
+    """Of the type of `sum x*y`, except that two lists of integers give a float."""
+    x, y = as_vector("wsum", weights), as_vector("wsum", column)
+    if {x.qtype, y.qtype} <= {QType.SHORT, QType.INT, QType.LONG, QType.FLOAT}:
+        return products(offsets, x, y)
+    return total(offsets, multiply(x, y))
 
 
 def weighted_average(offsets: Array, weights: Column, column: Column) -> Vector:

@@ -51,11 +51,16 @@ def _apply(verb: str, operation: np.ufunc, left: Flat, right: Flat) -> Vector:
     qtype = _result_type(verb, x.qtype, y.qtype)
     if qtype is None:
         raise wrong_type(verb, x, y)
-    if x.qtype is not y.qtype and x.qtype.is_temporal and y.qtype.is_temporal:
+    are_mixed_times = x.qtype is not y.qtype and x.qtype.is_temporal and y.qtype.is_temporal
+    if are_mixed_times:
         x, y = cast(x, qtype), cast(y, qtype)
     if qtype.dtype.kind == "f":
         return Vector(qtype, operation(_floats(x), _floats(y), dtype=qtype.dtype))
     data = operation(x.data, y.data, dtype=qtype.dtype, casting="unsafe")
+    if are_mixed_times:  # The day after 9999.12.31 must not wrap round to the distant past.
+        for side, sign in (y, -1 if verb == "-" else 1), (x, 1):
+            if (is_infinite := np.abs(side.data) == qtype.infinity).any():
+                data = np.where(is_infinite, sign * side.data, data)
     return with_nulls(qtype, data, null_mask(x), null_mask(y))
 
 
@@ -90,6 +95,18 @@ def in_floats(verb: str, operation: np.ufunc) -> Callable[..., Vector]:
 
 
 divide = in_floats("%", np.divide)
+
+
+def of_one_float(verb: str, operation: np.ufunc) -> Callable[[Flat], Vector]:
+    """`sqrt` and its kin. A datetime, which is a float underneath, keeps its type."""
+
+    def kernel(x: Flat) -> Vector:
+        if verb == "reciprocal" and x.qtype is QType.TIMESTAMP:
+            raise wrong_type(verb, x)
+        result = in_floats(verb, operation)(x)
+        return convert(result, QType.DATETIME) if x.qtype is QType.DATETIME else result
+
+    return kernel
 
 
 def div(left: Flat, right: Flat) -> Vector:

@@ -44,8 +44,8 @@ def convert(column: Vector, qtype: QType) -> Vector:
         data = _rounded(data, qtype)
     elif dtype.kind == "i" and data.dtype.itemsize > dtype.itemsize:
         data = np.clip(data, -qtype.infinity, qtype.infinity)
-    elif dtype.kind == "u" and data.dtype.kind == "f":
-        data = _rounded(data, QType.LONG)
+    elif dtype.kind == "u" and (data.dtype.kind == "f" or data.dtype.itemsize == 8):
+        data = convert(column, QType.INT).data
     return with_nulls(qtype, data.astype(dtype), mask)
 
 
@@ -57,7 +57,18 @@ def _rounded(data: Array, qtype: QType) -> Array:
 
 
 def _rescaled(data: Array, from_ns: int, to_ns: int) -> Array:
-    return data // (to_ns // from_ns) if to_ns >= from_ns else data.astype(np.int64) * (from_ns // to_ns)
+    """Rounds down. What a long cannot hold is infinity."""
+    if to_ns >= from_ns:
+        return data // (to_ns // from_ns)
+    factor, infinity = from_ns // to_ns, int(QType.LONG.infinity)
+    data, limit = data.astype(np.int64), infinity // factor
+    if _is_within(data, limit):
+        return data * factor
+    return np.where(data > limit, infinity, np.where(data < -limit, -infinity, data * factor))
+
+
+def _is_within(data: Array, limit: float) -> bool:
+    return not len(data) or bool(-limit <= data.min() and data.max() <= limit)
 
 
 def _months(days: Array) -> Array:
@@ -75,21 +86,23 @@ def _moved(column: Vector, qtype: QType) -> Array:
     if column.qtype is QType.MONTH:
         data, unit_ns = _first_days(column.data), DAY_NS
     elif column.qtype is QType.DATETIME:
-        data, unit_ns = np.round(column.data * DAY_MS).astype(np.int64), 10**6
+        data, unit_ns = _rounded(np.round(column.data * DAY_MS), QType.LONG), 10**6
     else:
         data, unit_ns = column.data, UNIT_NS[column.qtype]
     if qtype is QType.DATETIME:
         return data / (DAY_NS // unit_ns)
     if qtype is QType.MONTH:
         return _months(_rescaled(data, unit_ns, DAY_NS))
-    data = _rescaled(data, unit_ns, UNIT_NS[qtype])
     if qtype in DURATIONS and column.qtype in ORDINALS:
-        return data % (DAY_NS // UNIT_NS[qtype])
-    return data
+        data = data % (DAY_NS // unit_ns)
+    return _rescaled(data, unit_ns, UNIT_NS[qtype])
 
 
 def cast(column: Vector, qtype: QType) -> Vector:
-    """As `convert`, but one temporal type becomes another by its meaning, rounding down."""
+    """As `convert`, but one temporal type becomes another by its meaning, rounding down.
+
+    A value beyond the new type's range becomes its infinity.
+    """
     if column.qtype is qtype or not (column.qtype.is_temporal and qtype.is_temporal):
         return convert(column, qtype)
     data, infinity = column.data, column.qtype.infinity
@@ -97,9 +110,14 @@ def cast(column: Vector, qtype: QType) -> Vector:
         raise wrong_type(f"`{qtype.label}$", column)
     if UNIT_NS.get(column.qtype) == 1 and qtype in (QType.DATE, QType.MINUTE, QType.SECOND, QType.TIME):
         cycle = DAY_NS // UNIT_NS[qtype] if column.qtype in ORDINALS and qtype in DURATIONS else 0
-        if (units := _kernels.coarsen(native(data, np.int64), UNIT_NS[qtype], cycle)) is not None:
+        reach_ns = qtype.infinity * UNIT_NS[qtype]
+        fits = cycle or reach_ns >= infinity or _is_within(data, reach_ns)
+        if fits and (units := _kernels.coarsen(native(data, np.int64), UNIT_NS[qtype], cycle)) is not None:
             return Vector(qtype, units)
-    moved = _moved(column, qtype).astype(qtype.dtype, copy=False)
+    moved = _moved(column, qtype)
+    if moved.itemsize > qtype.width_bytes:
+        moved = np.clip(moved, -qtype.infinity, qtype.infinity)
+    moved = moved.astype(qtype.dtype, copy=False)
     if len(data) and not -infinity < data.min() <= data.max() < infinity:
         moved = np.where(
             data == infinity, qtype.infinity, np.where(data == -infinity, -qtype.infinity, moved)

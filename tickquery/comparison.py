@@ -10,9 +10,9 @@ from tickcore.errors import LimitError, QError
 from tickcore.qtypes import QType
 from tickcore.values import Array, Atom, Column, Nested, Symbols, Value, Vector, from_name, symbol, text_of
 from tickquery.casts import DURATIONS, ORDINALS, cast
-from tickquery.faults import unsupported, wrong_type
+from tickquery.faults import unsupported, wrong_length, wrong_type
 from tickquery.keys import as_texts, shared_keys
-from tickquery.operands import FLOATS, LISTS, NUMBERS, Flat, as_list, as_vector, itemwise
+from tickquery.operands import FLOATS, LISTS, NUMBERS, Flat, as_list, as_vector, itemwise, take
 
 _TOLERANCE = 2.0**-43
 _NAME_ROWS = 16
@@ -30,7 +30,7 @@ def _common_type(x: QType, y: QType) -> QType | None:
     """A point in time that meets a duration becomes its time of day, in the duration's own unit."""
     if x is y:
         return x
-    if {x, y} & {QType.SYMBOL, QType.GUID}:
+    if {x, y} & {QType.SYMBOL, QType.GUID} or {x, y} == {QType.MONTH, QType.DATETIME}:
         return None
     if not (x.is_temporal and y.is_temporal):
         return max(x, y)
@@ -88,14 +88,28 @@ def compare(verb: str, left: Flat, right: Flat) -> Vector:
     return flags(below if verb in ("<", ">") else ~below)
 
 
-def choose(condition: Flat, left: Flat, right: Flat) -> Column:
-    """`?[condition;x;y]`."""
-    if not isinstance(condition, Vector) or condition.qtype is not QType.BOOLEAN:
+def choose(condition: Value, left: Value, right: Value) -> Value:
+    """`?[condition;x;y]`. Each boolean picks a whole item, however deep that item is."""
+    if not (isinstance(condition, Atom | Vector) and condition.qtype is QType.BOOLEAN):
+        if isinstance(condition, list) and not condition:
+            return condition
         raise wrong_type("?[;;]", condition)
-    x, y = unified("?[;;]", left, right)
+    if isinstance(condition, Atom):
+        return left if condition.value else right
+    x, y = as_list("?[;;]", left), as_list("?[;;]", right)
+    lengths = {len(side) for side in (condition, left, right) if isinstance(side, LISTS)}
+    if len(lengths) > 1:
+        raise wrong_length("the arguments of ?[;;]", *lengths)
+    if isinstance(x, Vector | Symbols) and isinstance(y, Vector | Symbols):
+        x, y = unified("?[;;]", x, y)
+    return _either(condition, x, y)
+
+
+def _either(condition: Vector, x: Column, y: Column) -> Column:
+    """Each side has one item, or one for each boolean. Two vectors are of one type."""
     if isinstance(x, Vector) and isinstance(y, Vector):
         return Vector(x.qtype, np.where(condition.data, x.data, y.data))
-    return concat([x, y]).take(np.where(condition.data, np.arange(len(x)), len(x) + np.arange(len(y))))
+    return take(concat([x, y]), np.where(condition.data, np.arange(len(x)), len(x) + np.arange(len(y))))
 
 
 def extreme(verb: str, left: Flat, right: Flat) -> Vector:
@@ -105,7 +119,7 @@ def extreme(verb: str, left: Flat, right: Flat) -> Vector:
 
 
 def fill(x: Flat, y: Flat) -> Column:
-    return choose(flags(is_null(y)), x, y)
+    return _either(flags(is_null(y)), *unified("^", x, y))
 
 
 def null(x: Flat) -> Vector:
@@ -133,6 +147,9 @@ def _bounded(verb: str, x: Flat, bound: Flat) -> Vector:
 
 
 def _among(items: Column, x: Column) -> Vector:
+    are_numbers = x.qtype in NUMBERS and items.qtype in NUMBERS
+    if are_numbers and len(items) != 1 and (x.qtype in FLOATS) != (items.qtype in FLOATS):
+        raise wrong_type("in", x, items)
     if not len(items) or not len(x):
         return flags(np.zeros(len(x), np.bool_))
     if isinstance(x, Symbols) and isinstance(items, Symbols):
@@ -141,7 +158,7 @@ def _among(items: Column, x: Column) -> Vector:
     if isinstance(x, Vector) and isinstance(items, Vector) and x.qtype is not items.qtype:
         if len(items) == 1:
             return compare("=", x, items)
-        if x.qtype in NUMBERS and items.qtype in NUMBERS and (x.qtype in FLOATS) == (items.qtype in FLOATS):
+        if are_numbers:
             x, items = unified("in", x, items)
     if x.qtype is not items.qtype:
         raise wrong_type("in", x, items)

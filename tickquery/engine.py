@@ -15,7 +15,7 @@ from tickquery.limits import BUDGET, MAX_DEPTH, Budget, size_bytes
 from tickquery.memory import CLAIMS
 from tickquery.messages import STEP, answer_step
 from tickquery.namespace import Namespace
-from tickquery.operands import collapsed
+from tickquery.operands import collapsed, tabulated
 from tickquery.steps import Stored
 from tickquery.trees import FUNCTION_TYPES
 
@@ -54,13 +54,13 @@ def _answer(message: Value, tables: Mapping[str, Stored]) -> Value:
 
 
 def _as_q_holds_it(value: Value) -> Value:
-    """Python clients send a list of like atoms as a general list."""
+    """Python clients send a list of like atoms or dictionaries as a general list."""
     if isinstance(value, Dictionary):
         return Dictionary(_as_q_holds_it(value.keys), _as_q_holds_it(value.values), value.is_sorted)
     if not isinstance(value, list):
         return value
     BUDGET.get().check()
-    return collapsed([_as_q_holds_it(item) for item in value])
+    return tabulated(collapsed([_as_q_holds_it(item) for item in value]))
 
 
 def _finished(value: Value) -> Value:

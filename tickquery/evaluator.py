@@ -15,6 +15,7 @@ from tickquery.faults import unsupported
 from tickquery.functions import apply_builtin, is_rowwise
 from tickquery.limits import BUDGET, size_bytes
 from tickquery.namespace import Namespace
+from tickquery.operands import tabulated
 from tickquery.planner import read_all, run_stored
 from tickquery.pykx_forms import PYKX_FORMS, spaceless
 from tickquery.shapes import parse_quickly
@@ -117,7 +118,7 @@ class Evaluator:
             result = self.force(function)
             if len(arguments) != 1:
                 raise unsupported("indexing at depth")
-            return result if arguments[0] == NIL else lists.index(result, self.force(arguments[0]))
+            return result if arguments[0] == NIL else tabulated(lists.index(result, self.force(arguments[0])))
         function = function_of(function)
         if isinstance(function, Parsed):
             count = len(function.function.parameters)
@@ -158,7 +159,7 @@ class Evaluator:
         if (answer := stored.without_reading_all(verb, arguments, self.value)) is not None:
             return answer
         values = [self.force(part) for part in arguments]
-        result = self._of_values(verb, values)
+        result = tabulated(self._of_values(verb, values))
         budget.check_working(size_bytes(result))
         return result
 
@@ -195,8 +196,10 @@ class Evaluator:
                 raise unsupported(f"{query.template} in place", "name the table without a backtick")
             table = self.message(table)
         if isinstance(table, Stored):
-            return run_stored(self._bound(query, column_names(table)), table, self.value, window)
-        return run_template(self._bound(query, unkey(table, query.template).columns), table, self.value)
+            result = run_stored(self._bound(query, column_names(table)), table, self.value, window)
+        else:
+            result = run_template(self._bound(query, unkey(table, query.template).columns), table, self.value)
+        return tabulated(result)
 
     def _bound(self, query: Query, columns: Collection[str]) -> Query:
         """The query with everything that uses no column worked out once, as a constant."""

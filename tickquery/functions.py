@@ -144,7 +144,7 @@ _UNARY: dict[str, Callable[..., Column]] = {
     "string": lists.to_strings,
     "upper": lists.recased("upper"),
     "lower": lists.recased("lower"),
-    **{verb: arithmetic.in_floats(verb, operation) for verb, operation in _IN_FLOATS.items()},
+    **{verb: arithmetic.of_one_float(verb, operation) for verb, operation in _IN_FLOATS.items()},
 }
 _BINARY: dict[str, Callable[..., Column]] = {
     "+": arithmetic.add,
@@ -240,7 +240,7 @@ _WHOLE_BINARY: dict[str, Callable[..., Value]] = {
 FUNCTIONS: dict[str, Builtin] = {
     **{verb: _row(verb, 1, kernel) for verb, kernel in _UNARY.items()},
     **{verb: _row(verb, 2, kernel) for verb, kernel in _BINARY.items()},
-    "?": _row("?[;;]", 3, comparison.choose),
+    "?": Builtin(Shape.ROW, 3, comparison.choose),
     "$": Builtin(Shape.ROW, 2, casts.cast_value, setting=0),
     "in": Builtin(Shape.ROW, 2, comparison.is_in, setting=1),
     "within": Builtin(Shape.ROW, 2, comparison.within, setting=1),
@@ -295,6 +295,8 @@ def is_rowwise(node: Node) -> bool:
     if isinstance(node, Name):
         return True
     match node:
+        case Call("?", (Const(), _, _)):
+            return False
         case Call(
             Const(Dictionary(Vector() | Symbols(), Vector() | Symbols()) | Vector() | Symbols()), (at,)
         ):

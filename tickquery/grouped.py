@@ -16,7 +16,7 @@ from tickquery.faults import unsupported
 from tickquery.functions import Builtin, Shape, builtin_of, is_rowwise
 from tickquery.groups import Groups, group_numbers
 from tickquery.limits import BUDGET
-from tickquery.operands import LISTS, as_list, as_vector, collapsed, pick, repeated, watched
+from tickquery.operands import COLUMNS, as_column, as_list, as_vector, collapsed, pick, repeated, watched
 from tickquery.syntax import Call, Const, Node, children
 
 Evaluate: TypeAlias = Callable[[Node, Table], Value]
@@ -35,6 +35,14 @@ class Each:
     @property
     def is_flat(self) -> bool:
         return isinstance(self.items, Vector | Symbols)
+
+
+def _picks_item_by_item(parts: list[Each | Value]) -> bool:
+    """Whether `?[c;x;y]` can take every group at once: not if one boolean picks a group's whole list."""
+    condition = parts[0]
+    if not (isinstance(condition, Each) and condition.is_flat):
+        return False
+    return condition.is_list or not any(isinstance(part, Each) and part.is_list for part in parts)
 
 
 class GroupedRows:
@@ -76,7 +84,7 @@ class GroupedRows:
         parts = []
         for number, size in enumerate(watched(np.diff(self._offsets).tolist())):
             result = results[number]
-            parts.append(as_list("by", result) if isinstance(result, LISTS) else repeated(result, size))
+            parts.append(as_column("by", result) if isinstance(result, COLUMNS) else repeated(result, size))
             if len(parts[-1]) != size:
                 raise QError("length: each group must give an atom, or one item for each of its rows")
         return concat(parts) if parts else results
@@ -92,7 +100,7 @@ class GroupedRows:
         if isinstance(node, Const):
             return node.value
         if is_rowwise(node):
-            column = as_list("by", self._evaluate(node, self._rows))
+            column = as_column("by", self._evaluate(node, self._rows))
             if id(column) not in self._arranged:
                 self._arranged[id(column)] = column, self._groups.arranged(column)
             return Each(self._arranged[id(column)][1], is_list=True)
@@ -103,11 +111,13 @@ class GroupedRows:
             return self._by_position(node, builtin.kernel)
         parts = [self._value(part) for part in children(node)]
         BUDGET.get().check()
-        return (builtin and self._all_at_once(builtin, parts)) or self._one_by_one(node, parts)
+        if not builtin or (node.function == "?" and not _picks_item_by_item(parts)):
+            return self._one_by_one(node, parts)
+        return self._all_at_once(builtin, parts) or self._one_by_one(node, parts)
 
     def _by_position(self, node: Call, kernel: Callable[..., Column]) -> Each:
         """Needs no more than one row of each group, so the rows need not be arranged."""
-        column = as_list("by", self._evaluate(node.arguments[0], self._rows))
+        column = as_column("by", self._evaluate(node.arguments[0], self._rows))
         if self._groups.order is None or node.function == "count":
             return Each(kernel(self._offsets, column), is_list=False)
         rows = kernel(self._offsets, Vector(QType.LONG, self._groups.order))

@@ -76,7 +76,7 @@ def over(offsets: Array, data: Array, plan: Callable[[pl.Expr], pl.Expr]) -> Arr
     return rows.select(plan(pl.col("0")).over("1")).to_series().to_numpy()
 
 
-def _is_sorted(keys: Sequence[Array]) -> bool:
+def is_sorted(keys: Sequence[Array]) -> bool:
     tied: Array = np.ones(max(len(keys[0]) - 1, 0), np.bool_)
     for key in keys:
         if (tied & (key[1:] < key[:-1])).any():
@@ -102,7 +102,7 @@ def _packed(keys: Sequence[Array]) -> Sequence[Array]:
 def grade(keys: Sequence[Array], descending: bool = False) -> Array | None:
     """The rows in order of their keys, with ties left as they were; None if that is their order now."""
     keys = [~key for key in keys] if descending else keys
-    if _is_sorted(keys):
+    if is_sorted(keys):
         return None
     if len(keys[0]) <= _FEW_ROWS:
         return np.lexsort(keys[::-1])

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 
 from tickcore.errors import QError
 from tickcore.qtypes import QType
-from tickcore.values import Atom, Dictionary, Nested, Symbols, Table, Value, text_of
-from tickquery import lists
+from tickcore.values import Atom, Dictionary, Lambda, Nested, Symbols, Table, Value, text_of
 from tickquery.faults import unsupported, wrong_length, wrong_type
 from tickquery.grouped import Evaluate, GroupedRows
 from tickquery.groups import Groups, group
 from tickquery.operands import LISTS, as_list, collapsed, watched
 from tickquery.parser import parse
 from tickquery.steps import Stored
-from tickquery.syntax import Const, Name, applied
+from tickquery.syntax import KEYWORDS, Const, Name, Node, applied
 from tickquery.trees import tree_of
 
 _ITEMS = "items"
@@ -45,7 +44,7 @@ def each(function: Value, value: Value, evaluate: Evaluate) -> Value:
     if not isinstance(value, LISTS):
         raise wrong_type("each", function, value)
     calls = (applied(Const(function), [Const(value[row])]) for row in watched(range(len(value))))
-    return lists.enlist(*(evaluate(node, Table({})) for node in calls))
+    return collapsed([evaluate(node, Table({})) for node in calls])
 
 
 def fby(pair: Value, keys: Value, evaluate: Evaluate) -> Value:
@@ -62,12 +61,18 @@ def fby(pair: Value, keys: Value, evaluate: Evaluate) -> Value:
 
 
 def parse_tree(text: Value) -> Value:
+    """`parse`. A keyword stands for its function."""
+    node = _expression(text)
+    return Lambda(node.name) if isinstance(node, Name) and node.name in KEYWORDS else tree_of(node)
+
+
+def _expression(text: Value) -> Node:
     if (source := text_of(text)) is None:
         raise wrong_type("parse", text)
     statements = parse(source).statements
     if len(statements) != 1 or statements[0].name:
         raise unsupported("parse of anything but one expression")
-    return tree_of(statements[0].node)
+    return statements[0].node
 
 
 def parse_columns(columns: Value) -> Dictionary:
@@ -78,7 +83,7 @@ def parse_columns(columns: Value) -> Dictionary:
     for phrase in as_list("qsql", columns.values):
         match list(as_list("qsql", phrase)):
             case [Atom(QType.LONG, 0 | 1 as is_text), body]:
-                trees.append(parse_tree(body) if is_text else body)
+                trees.append(tree_of(_expression(body)) if is_text else body)
             case _:
                 raise unsupported("a PyKX column with an iterator")
     return Dictionary(columns.keys, collapsed(trees))

@@ -6,7 +6,7 @@ from tickcore.columns import concat
 from tickcore.errors import QError
 from tickcore.values import Array, Column, Dictionary, Table, Value, symbols
 from tickquery.faults import describe, unsupported, wrong_type
-from tickquery.groups import frame
+from tickquery.groups import frame, is_sorted
 from tickquery.keys import shared_keys
 from tickquery.limits import BUDGET
 from tickquery.operands import as_names, pick
@@ -34,17 +34,26 @@ def _equal_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:
     return joined[_MATCH].cast(int).fill_null(-1).to_numpy()
 
 
-def _latest_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:
-    """The last row on the right, in row order, whose last key is no greater and whose others are equal.
-
-    The least time from each row onwards never falls, and picks the same row, so late rows need no sort.
-    """
+def _is_in_order(keys: list[Array]) -> bool:
+    """Whether the last key never falls among rows whose other keys are equal."""
     import polars as pl
 
-    left, right = frame(left_keys), frame(right_keys)
+    if is_sorted(keys[-1:]) or is_sorted(keys):
+        return True
+    rows = frame(keys)
+    *equal, time = rows.columns
+    return bool(equal and rows.select((pl.col(time).cum_max().over(equal) == pl.col(time)).all()).item())
+
+
+def _latest_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:
+    """The row on the right with the greatest last key that is no greater, and equal others; or -1.
+
+    Of rows that tie, it is the last. The right side is sorted only if some group of it is out of order.
+    """
+    left, right = frame(left_keys), frame(right_keys).with_row_index(_MATCH)
     *equal, time = left.columns
-    onwards = pl.col(time).cum_min(reverse=True)
-    right = right.with_columns(onwards.over(equal) if equal else onwards).with_row_index(_MATCH)
+    if not _is_in_order(right_keys):
+        right = right.sort(time, maintain_order=True)
     BUDGET.get().check()
     left = left.with_row_index(_ROW).sort(time)
     BUDGET.get().check()

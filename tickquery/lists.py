@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tickcore.columns import concat, concat_tables
+from tickcore.errors import QError
 from tickcore.qtypes import Attribute, QType
 from tickcore.text.display import cell
 from tickcore.values import (
@@ -25,28 +26,29 @@ from tickcore.values import (
 )
 from tickquery.comparison import compare, is_in
 from tickquery.faults import unsupported, wrong_length, wrong_type
-from tickquery.groups import distinct_rows, grade
+from tickquery.groups import distinct_rows, grade, is_sorted
 from tickquery.keys import shared_keys, sort_key
 from tickquery.limits import BUDGET
 from tickquery.operands import (
+    COLUMNS,
     FLOATS,
     INTEGERS,
-    LISTS,
     Flat,
     as_count,
     as_list,
     as_vector,
     collapsed,
     pick,
+    record,
     watched,
 )
-from tickquery.tables import column_named, record, table_of, with_columns
+from tickquery.tables import column_named, marked, table_of, with_columns
 
 
 def length(value: Value) -> int:
     if isinstance(value, Dictionary):
         return length(value.keys)
-    return len(value) if isinstance(value, (*LISTS, Table)) else 1
+    return len(value) if isinstance(value, COLUMNS) else 1
 
 
 def rows_at(verb: str, value: Value, rows: Array | slice) -> Value:
@@ -60,7 +62,9 @@ def rows_at(verb: str, value: Value, rows: Array | slice) -> Value:
             {name: as_list(verb, rows_at(verb, column, rows)) for name, column in value.columns.items()}
         )
     column = as_list(verb, value)
-    return column.take(rows) if isinstance(rows, slice) else pick(column, rows)
+    if not isinstance(rows, slice):
+        return pick(column, rows)
+    return collapsed(column[rows]) if isinstance(column, list) else column.take(rows)
 
 
 def til(count: Value) -> Vector:
@@ -75,6 +79,10 @@ def take(count: Value, value: Value) -> Value:
     """`#`. Taking more than there is goes round again."""
     if isinstance(count, Symbols) and isinstance(value, Table):
         return with_columns(count, value)
+    if isinstance(count, Vector | Symbols) and isinstance(value, Dictionary):
+        return Dictionary(count, index(value, count))
+    if count == Atom(QType.SYMBOL, b"s") and isinstance(value, Dictionary):
+        return _stepped(value)
     if count == Atom(QType.SYMBOL, b"g") and isinstance(value, Symbols):
         return Symbols(value.codes, value.names, Attribute.GROUPED)
     if not isinstance(count, Atom) or count.qtype is QType.SYMBOL:
@@ -84,6 +92,14 @@ def take(count: Value, value: Value) -> Value:
         return rows_at("#", value, slice(wanted) if wanted >= 0 else slice(size + wanted, size))
     rows = til(long(abs(wanted))).data + min(wanted, 0)
     return rows_at("#", value, rows % size if size else rows)
+
+
+def _stepped(value: Dictionary) -> Dictionary:
+    if not isinstance(value.keys, Vector | Symbols):
+        raise unsupported("`s# of a keyed table, or of a dictionary with a general list for keys,", "use aj")
+    if not is_sorted([sort_key(value.keys)]):
+        raise QError("s-fail: the keys of a step dictionary must be in ascending order")
+    return Dictionary(marked(value.keys, Attribute.SORTED), value.values, is_sorted=True)
 
 
 def span(verb: str, limit: Value) -> slice:
@@ -130,7 +146,24 @@ def order_of(verb: str, value: Value) -> Vector:
 
 def sort(verb: str, value: Value) -> Value:
     """`asc` or `desc`. A dictionary is sorted by its values."""
-    return rows_at(verb, value, order_of(verb, value.values if isinstance(value, Dictionary) else value).data)
+    order = order_of(verb, value.values if isinstance(value, Dictionary) else value)
+    result = rows_at(verb, value, order.data)
+    return _marked_ascending(result) if verb == "asc" else result
+
+
+def _marked_ascending(value: Value) -> Value:
+    match value:
+        case Vector() | Symbols():
+            return marked(value, Attribute.SORTED)
+        case Table(columns):
+            first, attribute = (
+                next(iter(columns)),
+                Attribute.SORTED if len(columns) == 1 else Attribute.PARTED,
+            )
+            return Table(columns | {first: marked(columns[first], attribute)})
+        case Dictionary(keys, Table() as values):
+            return Dictionary(keys, _marked_ascending(values))
+    return value
 
 
 def rank(value: Value) -> Vector:
@@ -146,11 +179,6 @@ def where(value: Value) -> Value:
 
 
 def enlist(*items: Value) -> Value:
-    """Dictionaries with the same symbols for keys make a table, as in q."""
-    records = [item for item in items if isinstance(item, Dictionary) and isinstance(item.keys, Symbols)]
-    if records and len(records) == len(items) and all(item.keys == records[0].keys for item in records):
-        rows = [as_list("enlist", item.values) for item in records]
-        return flip(Dictionary(records[0].keys, [collapsed(cells) for cells in zip(*rows, strict=True)]))
     return collapsed(items)
 
 
@@ -193,13 +221,15 @@ def union(x: Value, y: Value) -> Value:
     return distinct(join(x, y))
 
 
-def find(items: Column, wanted: Column) -> Array:
-    """The first position of each wanted value, or -1."""
+def find(items: Column, wanted: Column, is_stepped: bool) -> Array:
+    """The first position of each wanted value, or -1. If stepped, the last position that is no greater."""
     if not len(items):
         return np.full(len(wanted), -1)
     if items.qtype is not wanted.qtype and len(wanted):
         raise wrong_type("a look-up", items, wanted)
     keys, sought = shared_keys([items, wanted])
+    if is_stepped:
+        return np.searchsorted(keys, sought, side="right") - 1
     distinct_keys, rows = np.unique(keys, return_index=True)
     at = np.minimum(np.searchsorted(distinct_keys, sought), len(rows) - 1)
     return np.where(distinct_keys[at] == sought, rows[at], -1)
@@ -217,8 +247,8 @@ def index(value: Value, at: Value) -> Value:
         and not isinstance(value.keys, Table)
         and isinstance(at, Atom | Vector | Symbols)
     ):
-        rows, value = find(as_list("@", value.keys), as_list("@", at)), value.values
-    elif isinstance(value, (*LISTS, Table)) and isinstance(at, Atom | Vector) and at.qtype in INTEGERS:
+        rows, value = find(as_list("@", value.keys), as_list("@", at), value.is_sorted), value.values
+    elif isinstance(value, COLUMNS) and isinstance(at, Atom | Vector) and at.qtype in INTEGERS:
         rows = as_vector("@", as_list("@", at)).data.astype(np.int64)
     else:
         raise wrong_type("indexing", value, at)
@@ -234,7 +264,7 @@ def end(verb: str, value: Value) -> Value:
         return end(verb, value.values)
     return (
         index(value, long(0 if verb == "first" else length(value) - 1))
-        if isinstance(value, (*LISTS, Table))
+        if isinstance(value, COLUMNS)
         else value
     )
 
@@ -257,7 +287,7 @@ def match(x: Value, y: Value) -> Atom:
 
 
 def dictionary(keys: Value, values: Value) -> Dictionary:
-    if not all(isinstance(side, (*LISTS, Table)) for side in (keys, values)):
+    if not all(isinstance(side, COLUMNS) for side in (keys, values)):
         raise wrong_type("!", keys, values)
     if length(keys) != length(values):
         raise wrong_length("the keys and values of !", length(keys), length(values))

@@ -1,6 +1,7 @@
 """Reading the arguments of functions, and applying a function item by item."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tickcore.columns import column_of, concat, nulls
 from tickcore.qtypes import QType
 from tickcore.values import (
+    NIL,
     Array,
     Atom,
     Column,
@@ -18,6 +20,7 @@ from tickcore.values import (
     Table,
     Value,
     Vector,
+    symbols,
     to_name,
     vector,
 )
@@ -31,6 +34,8 @@ INTEGERS = (QType.BOOLEAN, QType.BYTE, QType.SHORT, QType.INT, QType.LONG)
 FLOATS = (QType.REAL, QType.FLOAT)
 NUMBERS = INTEGERS + FLOATS
 LISTS = (Vector, Symbols, Nested, list)
+COLUMNS = (*LISTS, Table)
+"""What has an item for each row. A table is a list of dictionaries."""
 
 
 def watched(items: Sequence[T]) -> Iterator[T]:
@@ -43,8 +48,38 @@ def watched(items: Sequence[T]) -> Iterator[T]:
 
 
 def collapsed(items: Sequence[Value]) -> Column:
-    """A list as q holds it. Rows of like dictionaries stay a general list."""
+    """A list as a column holds it. Like dictionaries stay a general list until `tabulated` sees them."""
     return column_of(items) if items else Mixed()
+
+
+def tabulated(value: Value) -> Value:
+    """In q, a list of dictionaries with the same symbols for keys is a table, however it came about."""
+    if isinstance(value, Dictionary) and isinstance(value.values, list):
+        return replace(value, values=tabulated(value.values))
+    if not (isinstance(value, list) and value and isinstance(head := value[0], Dictionary)):
+        return value
+    names = as_names("flip", head.keys) if isinstance(head.keys, Symbols) else []
+    if not names or len(set(names)) < len(names):
+        return value
+    rows = []
+    for item in watched(value):
+        if not (isinstance(item, Dictionary) and item.keys == head.keys):
+            return value
+        rows.append(as_column("flip", item.values))
+        if len(rows[-1]) != len(names):
+            raise wrong_length("the keys and values of a dictionary", len(names), len(rows[-1]))
+    return Table(dict(zip(names, map(collapsed, zip(*rows, strict=True)), strict=True)))
+
+
+def record(table: Table, row: int = 0) -> Dictionary:
+    return Dictionary(symbols(table.columns), collapsed([column[row] for column in table.columns.values()]))
+
+
+def as_column(verb: str, value: Value) -> Column:
+    """As `as_list`, but a table gives its rows, because a column cannot be a table."""
+    if isinstance(value, Table):
+        return Mixed(record(value, row) for row in watched(range(len(value))))
+    return as_list(verb, value)
 
 
 def as_list(verb: str, value: Value) -> Column:
@@ -111,12 +146,23 @@ def with_nulls(qtype: QType, data: Array, *masks: Array | None) -> Vector:
 
 
 def blank(column: Column) -> Column:
-    """One missing value of a column's type."""
+    """One missing value of a column's type. In a general list, it is of the first item's type."""
     if isinstance(column, Nested):
         return Nested(np.zeros(2, np.int64), column.items.take(slice(0)))
     if isinstance(column, Symbols | Vector):
         return nulls(column.qtype, 1)
-    return Mixed([[]])
+    return collapsed([_missing(column[0]) if column else []])
+
+
+def _missing(like: Value) -> Value:
+    match like:
+        case Atom(qtype):
+            return nulls(qtype, 1)[0]
+        case Vector() | Symbols() | Table():
+            return like.take(slice(0))
+        case Dictionary(Symbols() as keys, items):
+            return Dictionary(keys, collapsed([_missing(item) for item in as_column("first", items)]))
+    return NIL if like == NIL else []
 
 
 def pick(column: Column, rows: Array) -> Column:
@@ -125,7 +171,7 @@ def pick(column: Column, rows: Array) -> Column:
     if not missing.any():
         return take(column, rows)
     found = take(column, rows[~missing])
-    return concat([found, blank(column)]).take(np.where(missing, len(found), np.cumsum(~missing) - 1))
+    return take(concat([found, blank(column)]), np.where(missing, len(found), np.cumsum(~missing) - 1))
 
 
 def take(column: Column, rows: Array) -> Column:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeAlias
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
@@ -45,6 +45,29 @@ class _Enclosed:
     """A term in parentheses, which is a value even if it is an operator."""
 
     node: Node
+
+
+@dataclass(frozen=True)
+class _Reassignment:
+    """`name::value`, which sets a lambda's own variable if there is one, and otherwise a global."""
+
+    phrase: Phrase
+
+
+_Statements: TypeAlias = tuple[Phrase | _Reassignment | None, ...]
+
+
+def _phrases(statements: _Statements) -> tuple[Phrase, ...]:
+    return tuple(x.phrase if isinstance(x, _Reassignment) else x for x in statements if x is not None)
+
+
+def _check_local(statements: _Statements, parameters: Sequence[str] = ()) -> None:
+    local = set(parameters)
+    for statement in statements:
+        if isinstance(statement, Phrase):
+            local.add(statement.name)
+        elif statement and (name := statement.phrase.name) not in local:
+            raise unsupported(f"setting the global {name} from inside a lambda or table", "return the value")
 
 
 def _node(term: Node | _Enclosed) -> Node:
@@ -103,11 +126,11 @@ def _implicit_parameters(statements: Sequence[Phrase]) -> tuple[str, ...]:
 
 @v_args(inline=True)
 class _Builder(Transformer[Token, Any]):
-    def start(self, statements: tuple[Phrase, ...]) -> Function:
-        return Function((), statements)
+    def start(self, statements: _Statements) -> Function:
+        return Function((), _phrases(statements))
 
-    def statements(self, *statements: Phrase | None) -> tuple[Phrase, ...]:
-        return tuple(statement for statement in statements if statement is not None)
+    def reassignment(self, name: Token, node: Node) -> _Reassignment:
+        return _Reassignment(Phrase(str(name), node))
 
     def phrase(self, name: Token | None, node: Node) -> Phrase:
         return Phrase(str(name or ""), node)
@@ -121,7 +144,7 @@ class _Builder(Transformer[Token, Any]):
 
     statement = phrase
     phrase_body = source = expression
-    phrases = items
+    phrases = statements = items
 
     def arguments(self, items: tuple[Node | None, ...]) -> tuple[Node | None, ...]:
         return items
@@ -155,16 +178,22 @@ class _Builder(Transformer[Token, Any]):
             return _Enclosed(items[0] or Const([]))
         return _Enclosed(call("enlist", *_complete(items)))
 
-    def table(self, keys: tuple[Phrase, ...], values: tuple[Phrase, ...]) -> Node:
-        columns = named(keys + values)
+    def table(self, keys: _Statements, values: _Statements) -> Node:
+        _check_local(keys + values)
+        columns = named(_phrases(keys + values))
         names = Const(symbols(column.name for column in columns))
-        return call(TABLE_LITERAL, names, Const(long(len(keys))), *(column.node for column in columns))
+        return call(
+            TABLE_LITERAL, names, Const(long(len(_phrases(keys)))), *(column.node for column in columns)
+        )
 
-    def function(self, signature: tuple[Node | None, ...] | None, body: tuple[Phrase, ...]) -> Node:
+    def function(self, signature: tuple[Node | None, ...] | None, statements: _Statements) -> Node:
         names = [item.name for item in signature or () if isinstance(item, Name)]
         if signature not in (None, (None,)) and len(names) != len(signature or ()):
             raise QError("parse: a lambda's parameters must be names")
-        return Const(Parsed(function=Function(tuple(names) or _implicit_parameters(body), body)))
+        body = _phrases((*statements[:-1], statements[-1] or Phrase("", Const(NIL))))
+        parameters = tuple(names) or _implicit_parameters(body)
+        _check_local(statements, parameters)
+        return Const(Parsed(function=Function(parameters, body)))
 
     def application(self, term: Node | _Enclosed, items: tuple[Node | None, ...]) -> Node:
         return applied(_node(term), [Const(NIL)] if items == (None,) else _complete(items))

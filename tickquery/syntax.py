@@ -35,7 +35,7 @@ TABLE_LITERAL = "([])"
 ROW = "i"
 """The virtual column of row numbers."""
 
-_NAMED_FOR_LEFT = frozenset("+-*%&|")
+_NAMED_FOR_LEFT = frozenset([*"+-*%&|", "and", "or"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,8 +137,8 @@ def plain_phrases(names: Iterable[str]) -> tuple[Phrase, ...]:
 
 
 def default_name(node: Node) -> str:
-    """Arithmetic is named for the column on its left, and any other function for its last argument."""
-    while isinstance(node, Call) and node.arguments and node.function not in ("enlist", TABLE_LITERAL):
+    """Arithmetic is named for the column on its left, and any other function or list for its last item."""
+    while isinstance(node, Call) and node.arguments:
         if isinstance(node.function, str) and node.function in _NAMED_FOR_LEFT:
             node = node.arguments[0]
             break

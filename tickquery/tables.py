@@ -13,7 +13,7 @@ from tickcore.values import Atom, Column, Dictionary, Nested, Symbols, Table, Va
 from tickquery.faults import unsupported, wrong_length, wrong_type
 from tickquery.groups import grade, group_numbers
 from tickquery.keys import sort_key
-from tickquery.operands import LISTS, as_count, as_list, as_names, collapsed, repeated, watched
+from tickquery.operands import COLUMNS, as_column, as_count, as_names, repeated, watched
 
 
 def unknown_name(name: str, known: Iterable[str], kind: str, otherwise: str = "") -> QError:
@@ -75,20 +75,15 @@ def column_named(table: Table, name: Atom) -> Column:
     return column
 
 
-def record(table: Table) -> Dictionary:
-    """The first row."""
-    return Dictionary(symbols(table.columns), collapsed([column[0] for column in table.columns.values()]))
-
-
 def build_table(columns: Mapping[str, Value]) -> Table:
     """Atoms are repeated to the length of the lists. Atoms alone make one row."""
-    lists = {name: as_list(name, value) for name, value in columns.items() if isinstance(value, LISTS)}
+    lists = {name: as_column(name, value) for name, value in columns.items() if isinstance(value, COLUMNS)}
     lengths = {len(column) for column in lists.values()} or {1}
     if len(lengths) > 1:
         raise wrong_length("the columns", *lengths)
     (row_count,) = lengths
     for name, value in columns.items():
-        if not isinstance(value, (Atom, *LISTS)):
+        if not isinstance(value, (Atom, *COLUMNS)):
             raise wrong_type(f"the column {name}", value)
     return Table(
         {
@@ -99,7 +94,7 @@ def build_table(columns: Mapping[str, Value]) -> Table:
 
 
 def table_of(names: Value, key_count: Value, *columns: Value) -> Value:
-    if not any(isinstance(column, LISTS) for column in columns):
+    if not any(isinstance(column, COLUMNS) for column in columns):
         raise QError("rank: a table needs a column that is a list")
     return rekey(key_count, build_table(dict(zip(as_names("flip", names), columns, strict=True))))
 

@@ -16,7 +16,7 @@ from tickquery.faults import describe, unsupported, wrong_length
 from tickquery.functions import is_total
 from tickquery.grouped import Evaluate, GroupedRows
 from tickquery.groups import Groups, group
-from tickquery.operands import LISTS, as_list, blank, collapsed, repeated
+from tickquery.operands import COLUMNS, LISTS, as_column, blank, collapsed, repeated
 from tickquery.syntax import ROW, Const, Name, Node, Phrase, Query, call, names_in, plain_phrases
 
 
@@ -48,7 +48,7 @@ def selected(columns: Sequence[Phrase], rows: Table, evaluate: Evaluate) -> Tabl
     if not varying or not is_total(varying[0].node):
         return tables.build_table(values)
     for phrase in varying:
-        if not is_total(phrase.node) and isinstance(values[phrase.name], LISTS):
+        if not is_total(phrase.node) and isinstance(values[phrase.name], COLUMNS):
             raise unsupported(
                 f"{phrase.name}, which is not aggregated, after an aggregate", "group by it, or put it first"
             )
@@ -106,7 +106,7 @@ def filtered(table: Table, where: Sequence[Node], uses: Sequence[Node], evaluate
 
 def for_each_row(phrase: Phrase, rows: Table, evaluate: Evaluate) -> Column:
     value = evaluate(phrase.node, rows)
-    column = as_list(phrase.name, value) if isinstance(value, LISTS) else repeated(value, len(rows))
+    column = as_column(phrase.name, value) if isinstance(value, COLUMNS) else repeated(value, len(rows))
     if len(column) != len(rows):
         raise wrong_length(f"{phrase.name} and the table", len(column), len(rows))
     return column

@@ -84,10 +84,11 @@ def test_functions_of_many_rows_see_a_split_table_as_one(select, rows):
 
 
 @given(plain_q.tables, plain_q.tables, st.sampled_from(["aj", "aj0"]))
-def test_an_as_of_join_takes_the_last_row_that_is_no_later(left, right, verb):
+def test_an_as_of_join_takes_the_latest_time_in_any_row_order_and_the_last_of_a_tie(left, right, verb):
     def joined(row):
         earlier = plain_q.lowest_first(row["time"])
         matches = [x for x in right if x["sym"] == row["sym"] and plain_q.lowest_first(x["time"]) <= earlier]
+        matches.sort(key=lambda x: plain_q.lowest_first(x["time"]))
         match = matches[-1] if matches else row | {"size": None}
         return [row["sym"], (match if verb == "aj0" else row)["time"], match["price"], match["size"]]
 

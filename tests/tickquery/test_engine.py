@@ -81,6 +81,17 @@ SHAPES = """
     k:`A`B!`x`y;exec sum size*1 -1 price>4 by k sym from trade => `x`y!-30 -140
     exec size from trade where date=2024.01.02,i=(last;i) fby sym => 30 50
     exec size from trade where date=2024.01.02,1<(count;i) fby sym => 10 30
+    exec size from trade where (date+time) within 2024.01.03 9999.12.31 => 70 90
+    exec size from trade where date within 2024.01.03D00 0Wp => 70 90
+    exec ?[size<40;note;"-"] from trade                     => ("ax";"bc";"-";"-";"-")
+    exec ?[size>40;note;"-"] by sym from trade              => `A`B!(("-";"-";"de");("";"fg"))
+    exec ?[120<sum size;size;0] by sym from select from trade => `A`B!(0;50 90)
+    exec n from select size,n:?[0b;size;7] from trade       => 5#7
+    select size wsum `real$price,size wsum time from trade where size<40 => ([]price:1#100e;time:1#0D383)
+    exec size wsum `real$price by sym from trade            => `A`B!590 1060e
+    cols select (first[time];last[time]) by sym from select from trade => `sym`time
+    exec count i by k:(`s#0D09 0D09:35!`open`rest) time from trade => ([]k:`open`rest)!3 2
+    P:`B`C;exec P#sym!size by d:date from trade             => ([d:2024.01.02 2024.01.03]B:50 90;C:0N 0N)
     select max price,last sym,count i from trade where sym=`Z => ([]price:1#-0w;sym:1#`;x:1#0)
 """
 
@@ -260,6 +271,15 @@ def test_runs_that_cross_blocks_are_merged():
         ("{select from trade where sym=x,size=y}[`A;10]", "rank: the lambda takes 1"),
         ("select sum size by size from trade", "dup names for cols/groups size"),
         ('select from ([]c:"NL") where c like "N*"', "nyi: like of a char column"),
+        ("a:1;{a::x}2", "nyi: setting the global a from inside a lambda"),
+        ("a:1 2;1+a::0", "parse: the colon at character 10"),
+        ("a:1 2;a[0]::5;a", "parse: the colon at character 11"),
+        ("select size::0 from trade", "parse: the colon at character 12"),
+        ("`s#2 1!`a`b", "s-fail: the keys of a step dictionary"),
+        ("?[10b;1 2 3;0]", "length: the arguments of ?[;;]"),
+        ("1 2. in 0#2", "type: in cannot take float and long"),
+        ("2024.01m<2024.01.02T10:00:00", "type: < cannot take month and datetime"),
+        ('parse "fby"', "nyi: a function as a result"),
         ("sum", "nyi: a function as a result"),
     ],
 )
