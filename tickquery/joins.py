@@ -6,7 +6,7 @@ from tickcore.columns import concat
 from tickcore.errors import QError
 from tickcore.values import Array, Column, Dictionary, Table, Value, symbols
 from tickquery.faults import describe, unsupported, wrong_type
-from tickquery.groups import frame, is_sorted
+from tickquery.groups import frame
 from tickquery.keys import shared_keys
 from tickquery.limits import BUDGET
 from tickquery.operands import as_names, pick
@@ -38,11 +38,18 @@ def _is_in_order(keys: list[Array]) -> bool:
     """Whether the last key never falls among rows whose other keys are equal."""
     import polars as pl
 
-    if is_sorted(keys[-1:]) or is_sorted(keys):
+    *equal, times = keys
+    if not (falls := times[1:] < times[:-1]).any():
         return True
-    rows = frame(keys)
-    *equal, time = rows.columns
-    return bool(equal and rows.select((pl.col(time).cum_max().over(equal) == pl.col(time)).all()).item())
+    changes = np.zeros(len(falls), np.bool_)
+    for key in equal:
+        changes |= key[1:] != key[:-1]
+    if (falls & ~changes).any():
+        return False
+    is_end = np.append(True, changes) | np.append(changes, True)  # Each run is in order, so its ends tell.
+    ends = frame([key[is_end] for key in keys])
+    *names, time = ends.columns
+    return bool(ends.select((pl.col(time).cum_max().over(names) == pl.col(time)).all()).item())
 
 
 def _latest_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:

@@ -115,3 +115,8 @@ def test_an_as_of_join_is_not_misled_by_a_late_row(columns, hold):
     join = f"[{columns};([]sym:`A;time:11:30 09:00 10:30 12:00);select from t]"
     assert q(f"aj{join}`bid", t=quotes) == q("2 0N 3 4")
     assert q(f"aj0{join}`time", t=quotes) == q("11:00 09:00 10:00 12:00")
+
+
+def test_an_as_of_join_sees_a_late_row_among_those_of_another_sym():
+    quotes = "([]sym:`A`B`A`B;time:11:00 09:00 10:00 09:30;bid:1 2 3 4)"
+    assert q(f"aj[`sym`time;([]sym:`A`A`B;time:11:30 10:30 11:30);{quotes}]`bid") == q("1 3 4")
