@@ -7,15 +7,20 @@ Reads go straight to the operating system. Nothing is durable until it is synced
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy.typing as npt
+
+from tickcore.access import ACL_NAMES, Access
 
 Bytes: TypeAlias = bytes | bytearray | memoryview | npt.NDArray[Any]
 
@@ -26,12 +31,24 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _SYNC_FILE_RANGE_WRITE = 2
+_RENAMEAT2_NUMBERS = {"x86_64": 316, "aarch64": 276, "riscv64": 276, "ppc64le": 357, "s390x": 347}
 
 
 def _check(status: int, path: Path) -> None:
     if status != 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), str(path))
+
+
+def _renameat2(*arguments: int | bytes) -> int:
+    """musl has no function for this system call, so there it is made by its number."""
+    if hasattr(_LIBC, "renameat2"):
+        return int(_LIBC.renameat2(*arguments))
+    if sys.maxsize > 1 << 32 and (number := _RENAMEAT2_NUMBERS.get(os.uname().machine)):
+        words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
+        return int(_LIBC.syscall(*words))
+    ctypes.set_errno(errno.ENOSYS)
+    return -1
 
 
 @contextmanager
@@ -125,9 +142,31 @@ class FileSystem:
     def _open(self, path: Path, flags: int, mode: int) -> File:
         return File(path, os.open(path, os.O_RDWR | flags, mode))
 
-    def make_folder(self, path: Path) -> None:
+    def make_folder(self, path: Path, mode: int = 0o777) -> None:
         """Make one folder, if it is missing."""
-        path.mkdir(exist_ok=True)
+        path.mkdir(mode, exist_ok=True)
+
+    def set_access(self, path: Path, access: Access, *, sync: bool = True) -> None:
+        """Give a file or folder of ours a group, ACLs and a mode; and an owner, if we are root."""
+        before = Access.of(path)
+        uid = access.uid if os.geteuid() == 0 else before.uid
+        if before == replace(access, uid=uid):
+            return
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            with _naming(path):
+                if (before.uid, before.gid) != (uid, access.gid):
+                    os.fchown(descriptor, uid, access.gid)
+                for name, old, new in zip(ACL_NAMES, before.acls, access.acls, strict=True):
+                    if new:
+                        os.setxattr(descriptor, name, new)
+                    elif old:
+                        os.removexattr(descriptor, name)
+                os.fchmod(descriptor, access.mode)
+                if sync:
+                    os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def rename(self, source: Path, target: Path) -> None:
         source.replace(target)
@@ -135,10 +174,13 @@ class FileSystem:
     def exchange(self, first: Path, second: Path) -> None:
         """Swap two existing names in one step."""
         names = (_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second))
-        _check(_LIBC.renameat2(*names, _RENAME_EXCHANGE), second)
+        _check(_renameat2(*names, _RENAME_EXCHANGE), second)
 
     def link(self, source: Path, target: Path) -> None:
         os.link(source, target, follow_symlinks=False)
+
+    def make_symlink(self, path: Path, destination: Path) -> None:
+        path.symlink_to(destination)
 
     def remove(self, path: Path) -> None:
         """Remove a file or a whole folder, if it exists."""
@@ -170,11 +212,11 @@ class FileSystem:
             self.make_folders(path.parent)
             self.make_folder(path)
 
-    def ensure_folder(self, path: Path) -> None:
-        """Make a folder and its missing parents, durably."""
+    def ensure_folder(self, path: Path, mode: int = 0o777) -> None:
+        """Make a folder and its missing parents, durably. `mode` is for the folder alone."""
         if not path.is_dir():
             self.ensure_folder(path.parent)
-            self.make_folder(path)
+            self.make_folder(path, mode)
             self.sync_folder(path.parent)
         else:
             # An empty one may be the work of a process that died before its sync. One that we may not

@@ -2,6 +2,7 @@ import asyncio
 import datetime
 import hashlib
 import ipaddress
+import os
 import ssl
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support.accounts import OTHER, as_account, need_root
 from tests.support.commands import retick, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, toy_service
 from tickcore.errors import PeerError, QError, UsageError
@@ -19,7 +21,16 @@ from tickcore.ipc.client import Client
 from tickcore.ipc.frames import MAX_REQUEST_BYTES, Kind, call_of, frame, header
 from tickcore.ipc.login import Login, LoginRefused
 from tickcore.ipc.parameters import ClientParameters, ServerParameters
-from tickcore.ipc.users import Right, User, hash_password, key_secret, read_users, write_user
+from tickcore.ipc.users import (
+    ALL_RIGHTS,
+    DEFAULT_RIGHTS,
+    Right,
+    User,
+    hash_password,
+    key_secret,
+    read_users,
+    write_user,
+)
 from tickcore.values import long, string, symbol
 
 PEM = serialization.Encoding.PEM
@@ -55,7 +66,7 @@ def folder(tmp_path_factory):
         f"md5:{hashlib.md5(b'hunter2').hexdigest()}",
         f"sha1:{hashlib.sha1(b'hunter2').hexdigest().upper()}",
         "feed:hunter2:publish",
-        "reader:hunter2:Subscribe",
+        f"reader:{hashlib.md5(b'hunter2').hexdigest()}:Subscribe",
         f"root:{hash_password('hunter2')}:admin",
         f"keyed:{key_secret(keys.read_public_key(folder / 'key.pub'))}",
     ]
@@ -212,6 +223,64 @@ def test_a_bad_line_is_named_but_not_shown(tmp_path, line):
     with pytest.raises(UsageError, match="users, line 2") as caught:
         read_users(tmp_path / "users")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("password", ["pw:admin", "pw:Admin", "pw:admin publish", "a:b:subscribe,publish"])
+def test_a_q_password_that_ends_like_rights_is_a_password(tmp_path, password, caplog):
+    (tmp_path / "users").write_text(f"ann:{password}\n")
+    ann = read_users(tmp_path / "users")["ann"]
+    assert ann.rights == DEFAULT_RIGHTS
+    assert ann.has_password(password) and not ann.has_password(password.rpartition(":")[0])
+    assert "line 1: a plain password with a colon" in caplog.text and password not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "secret", ["pw:admin", hashlib.md5(b"pw:admin").hexdigest(), hash_password("pw:admin")], ids=len
+)
+@pytest.mark.parametrize(
+    ("label", "rights"),
+    [
+        ("publish", Right.PUBLISH),
+        ("subscribe", Right.SUBSCRIBE),
+        ("publish,subscribe", DEFAULT_RIGHTS),
+        ("publish,subscribe,admin", ALL_RIGHTS),
+    ],
+)
+def test_every_line_that_the_first_release_wrote_keeps_its_meaning(tmp_path, secret, label, rights):
+    (tmp_path / "users").write_text(f"ann:{secret}:{label}\n")
+    ann = read_users(tmp_path / "users")["ann"]
+    assert (ann.rights, ann.has_password("pw:admin")) == (rights, True)
+
+
+def test_giving_rights_to_a_plain_password_hashes_it(tmp_path):
+    (tmp_path / "users").write_text("ann:pw:admin\n")
+    retick("passwd", tmp_path / "users", "ann", "--rights", "subscribe", "--keep-password")
+    ann = read_users(tmp_path / "users")["ann"]
+    assert ann.secret.startswith("$scrypt") and ann.has_password("pw:admin")
+
+
+def test_root_leaves_a_users_file_readable_by_the_server_that_owns_it(tmp_path):
+    need_root()
+    (tmp_path / "users").write_text("ann:a\nbob:b\n")
+    os.chown(tmp_path / "users", OTHER, OTHER)
+    retick("passwd", tmp_path / "users", "bob", "--delete")
+    status = (tmp_path / "users").stat()
+    assert (status.st_uid, status.st_mode & 0o777) == (OTHER, 0o600)
+
+
+def test_tls_does_not_let_another_account_in(folder, caplog):
+    service = toy_service(tls_cert_file=folder / "cert.pem", tls_key_file=folder / "key.pem")
+    context = ssl.create_default_context(cafile=folder / "cert.pem")
+
+    def is_refused():
+        with raw_socket(service.server.port, None) as plain:
+            link = context.wrap_socket(plain, server_hostname="127.0.0.1")
+            link.sendall(b"\3\0")
+            return is_hung_up(link)
+
+    with service.in_background():
+        assert (is_refused(), as_account(OTHER, is_refused)) == (False, True)
+    assert f"belongs to the account {OTHER}" in caplog.text
 
 
 def test_a_changed_users_file_applies_at_the_next_login(tmp_path):

@@ -34,6 +34,7 @@ _ONE_SHOT = "a tool that syncs its output before it exits, and is run again afte
 EXEMPT = {
     "tickcore.fs:File.sync:": "the system call itself, which the simulator stands in for",
     "tickcore.fs:FileSystem.sync_": "the system calls themselves",
+    "tickcore.fs:FileSystem.set_access:": "for modes and groups, which the simulator does not model",
     "hdb.intraday:IntradayWriter.__enter__:": "too rare for the search, so test_campaign aims at it",
     "hdb.export:": _ONE_SHOT,
     "tickcore.log.inspection:": _ONE_SHOT,

@@ -88,6 +88,11 @@ class Folder:
 
 
 @dataclass(eq=False)
+class Symlink:
+    destination: Path
+
+
+@dataclass(eq=False)
 class NameChange:
     """`edits` are (folder, name, before, after), and happen together. Syncing a `home` makes them certain."""
 
@@ -112,6 +117,8 @@ def _set(entries, name, node):
 
 
 def _snapshot(path):
+    if path.is_symlink():
+        return Symlink(path.readlink())
     if not path.is_dir():
         return Content(data := path.read_bytes(), data)
     entries = {child.name: _snapshot(child) for child in sorted(path.iterdir())}
@@ -233,6 +240,9 @@ class SimulatedDisk(FileSystem):
                 if name not in folder.current:
                     self._parked(node).rename(path / name)
                 self._put_up(path / name, node, fates)
+            elif isinstance(node, Symlink):
+                if name not in folder.current:
+                    (path / name).symlink_to(node.destination)
             elif node in self._opened or name not in folder.current:
                 node.lose_power(self.dice_for(f"{path.name}/{name}"), fates)
                 (path / name).write_bytes(node.on_disk)
@@ -306,11 +316,22 @@ class SimulatedDisk(FileSystem):
         self._files.append(SimulatedFile(self, content, path, descriptor))
         return self._files[-1]
 
-    def make_folder(self, path):
+    def make_folder(self, path, mode=0o777):
         if not path.is_dir():
             self.step("mkdir", path)
-            super().make_folder(path)
+            super().make_folder(path, mode)
             self._change({path: Folder()}, [path])
+
+    def set_access(self, path, access, *, sync=True):
+        """Access is not modelled, so to stop here is the same as to stop at the next call."""
+        if self._is_stopped:
+            raise Stopped
+        super().set_access(path, access, sync=False)
+
+    def make_symlink(self, path, destination):
+        self.step("symlink", path)
+        super().make_symlink(path, destination)
+        self._change({path: Symlink(destination)}, [path])
 
     def rename(self, source, target):
         self.step("rename", target)
@@ -328,7 +349,7 @@ class SimulatedDisk(FileSystem):
         self._change({target: self._node(source)}, [target])
 
     def remove(self, path):
-        if path.exists():
+        if os.path.lexists(path):
             node = self._node(path)
             for name in sorted(node.current) if isinstance(node, Folder) else ():
                 self.remove(path / name)

@@ -46,7 +46,6 @@ class Connection(asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self._inflow = Inflow(server.read_buffer, self._handle_bytes)
         self._replies = Replies(self._write_replies)
-        self._gate: Gate | None = Gate(server.users, self.write)
         self._hold_count = 0
         self._is_publisher = False
         self._limit_bytes = 0
@@ -103,6 +102,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        link = transport.get_extra_info("socket")
+        self._gate: Gate | None = Gate(self._server.users, link, self.write)
         peer = transport.get_extra_info("peername")
         self.host = peer[0] if isinstance(peer, tuple) else ""
         self.peer = str(Address(*peer[:2])) if self.host else "a Unix socket"
@@ -112,7 +113,7 @@ class Connection(asyncio.BufferedProtocol):
         if not self._server.admit(self):
             self.abort(f"there are already {self._server.max_connections} connections")
             return
-        tune_socket(transport.get_extra_info("socket"))
+        tune_socket(link)
         self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -188,12 +189,11 @@ class Connection(asyncio.BufferedProtocol):
 
     def _enter(self, verdict: asyncio.Future[User | None]) -> None:
         user = outcome_of(verdict)
-        if not isinstance(user, User):
-            # The name stays out of the log: people type passwords there.
-            if not self.is_closed:
-                self.abort("wrong user, password or key")
-            return
         assert self._gate and self._gate.greeting
+        if not isinstance(user, User):
+            if not verdict.cancelled():
+                self.abort(self._gate.objection)
+            return
         self.write(self._gate.greeting.acceptance())
         self._gate = None
         self._deadline.cancel()

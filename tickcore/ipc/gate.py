@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tickcore.ipc import handshake
+from tickcore.ipc.accounts import objection_to
 from tickcore.ipc.users import ALL_RIGHTS, User, Users
 
 _CHECKER = ThreadPoolExecutor(1, "login")
@@ -14,10 +16,15 @@ _CHECKER = ThreadPoolExecutor(1, "login")
 
 
 class Gate:
-    """Once `verdict` is set, it gives the user, or None for a refusal. Without `users`, anyone may enter."""
+    """Once `verdict` is set, it gives the user, or None for a refusal, whose reason is `objection`.
 
-    def __init__(self, users: Users | None, write: Callable[[bytes], None]) -> None:
+    Without `users`, the account that opened `link` decides. It is asked for at once, while the peer is there.
+    """
+
+    def __init__(self, users: Users | None, link: socket.socket, write: Callable[[bytes], None]) -> None:
         self._users = users
+        # The name stays out of the log: people type passwords there.
+        self.objection = "wrong user, password or key" if users else objection_to(link)
         self._write = write
         self._challenge = b""
         self.greeting: handshake.Greeting | None = None
@@ -50,6 +57,6 @@ class Gate:
         loop = asyncio.get_running_loop()
         if self._users is None:
             self.verdict = loop.create_future()
-            self.verdict.set_result(User(name, "", ALL_RIGHTS))
+            self.verdict.set_result(None if self.objection else User(name, "", ALL_RIGHTS))
         else:
             self.verdict = loop.run_in_executor(_CHECKER, check, self._users, name)

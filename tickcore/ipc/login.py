@@ -22,7 +22,8 @@ class LoginRefused(PeerError):
 
     def __init__(self, address: Address) -> None:
         super().__init__(
-            f"{address} refused the login. Check the user, the password or key, and whether it expects TLS."
+            f"{address} refused the login. Check the user, the password or key, and whether it expects TLS. "
+            "A Retick server with no usersFile lets in only its own account and root."
         )
 
 

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tickcore.ipc.accounts import objection_to
 from tickcore.ipc.address import Address
 from tickcore.ipc.server import HANDSHAKE_S, Server, listen_error
 from tickcore.ipc.users import Right
@@ -67,19 +68,27 @@ class MetricsServer:
         try:
             with suppress(OSError, EOFError, asyncio.LimitOverrunError):
                 if self._scraper_count <= MAX_SCRAPERS:
+                    objection = "" if self._server.users else objection_to(writer.get_extra_info("socket"))
                     async with asyncio.timeout(HANDSHAKE_S):
-                        writer.write(_response(*await self._answer(await reader.readuntil(b"\r\n\r\n"))))
+                        request = await reader.readuntil(b"\r\n\r\n")
+                        writer.write(_response(*await self._answer(request, objection)))
                         await writer.drain()
         finally:
             self._scraper_count -= 1
             writer.close()
 
-    async def _answer(self, request: bytes) -> tuple[HTTPStatus, bytes]:
+    async def _answer(self, request: bytes, objection: str) -> tuple[HTTPStatus, bytes]:
         path = found[1] if (found := _REQUEST.match(request)) else b""
         if path not in (b"/health", b"/metrics"):
             return HTTPStatus.NOT_FOUND, b"GET /metrics or /health\n"
-        is_allowed = await self._is_allowed(request)
+        is_allowed = not objection and await self._is_allowed(request)
         if path == b"/metrics":
+            if objection:
+                self._server.warn(f"refused a request for /metrics: {objection}")
+                return (
+                    HTTPStatus.FORBIDDEN,
+                    b"with no usersFile, only the server's account and root may ask\n",
+                )
             if not is_allowed:
                 return HTTPStatus.UNAUTHORIZED, b"log in as a user with the subscribe right\n"
             return HTTPStatus.OK, generate_latest(_StatusCollector(self._status()))

@@ -2,6 +2,9 @@
 
 Each line is `user:secret` or `user:secret:rights`. A secret is a password, its MD5 or SHA-1 in hex (as in q),
 `$scrypt-1$SALT$HASH`, or `$rsa-1$KEY` (a DER public key), the parts in base 64.
+
+In q a password may hold colons, so rights belong after a hash or a key. After a plain password they count
+only as `retick passwd --keep-password` of 0.1.0 spelled them, which is never a bare `admin`.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from pathlib import Path
 
+from tickcore.access import Access
 from tickcore.errors import UsageError
 from tickcore.fs import DISK, FileSystem
 from tickcore.values import from_name, to_name
@@ -27,6 +31,7 @@ _SCRYPT, _RSA = "$scrypt-1$", "$rsa-1$"
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _OURS = re.compile(rf"\$scrypt-1\${_BASE64}\${_BASE64}|\$rsa-1\${_BASE64}")
 _Q_HASHES = {32: "md5", 40: "sha1"}
+_Q_HASH = re.compile("[0-9a-fA-F]{32}|[0-9a-fA-F]{40}")
 
 
 class Right(Flag):
@@ -70,6 +75,15 @@ def key_secret(public_der: bytes) -> str:
     return _RSA + base64.b64encode(public_der).decode()
 
 
+def _is_plain(secret: str) -> bool:
+    return not (secret.startswith((_SCRYPT, _RSA)) or _Q_HASH.fullmatch(secret))
+
+
+def _hashed(secret: str) -> str:
+    """The same secret, in a form that cannot be confused with the rights that follow it."""
+    return hash_password(secret) if _is_plain(secret) else secret
+
+
 @dataclass(frozen=True)
 class User:
     name: str
@@ -82,7 +96,7 @@ class User:
         if self.secret.startswith(_SCRYPT):
             salt, expected = map(base64.b64decode, self.secret.removeprefix(_SCRYPT).split("$"))
             return hmac.compare_digest(_scrypt(password, salt), expected)
-        if len(self.secret) in _Q_HASHES and re.fullmatch("[0-9a-fA-F]+", self.secret):
+        if _Q_HASH.fullmatch(self.secret):
             digest = hashlib.new(_Q_HASHES[len(self.secret)], from_name(password)).hexdigest()
             return hmac.compare_digest(digest, self.secret.lower())
         return hmac.compare_digest(from_name(password), from_name(self.secret))
@@ -95,12 +109,15 @@ class User:
         return keys.is_signed(base64.b64decode(self.secret.removeprefix(_RSA)), text, signature)
 
 
-def _parse_line(line: str) -> User:
+def _parse_line(line: str, place: str) -> User:
     name, colon, rest = line.partition(":")
     if not (colon and name.strip()):
         raise ValueError("write user:password, or add the user with `retick passwd`")
     secret, colon, last = rest.rpartition(":")
     rights = parse_rights(last) if colon else None
+    if rights is not None and _is_plain(secret):
+        log.warning("%s: a plain password with a colon is ambiguous. Set it with `retick passwd`.", place)
+        rights = rights if last == rights.label else None
     if rights is None:
         secret, rights = rest, DEFAULT_RIGHTS
     if not secret:
@@ -128,7 +145,7 @@ def read_users(path: Path) -> dict[str, User]:
     for number, line in enumerate(lines, 1):
         if line.strip() and not line.lstrip().startswith("#"):
             try:
-                user = _parse_line(line)
+                user = _parse_line(line, f"{path}, line {number}")
                 if users.setdefault(user.name, user) is not user:
                     raise ValueError("this user is listed twice. Remove one line")
             except ValueError as error:
@@ -137,11 +154,19 @@ def read_users(path: Path) -> dict[str, User]:
 
 
 def write_user(path: Path, name: str, user: User | None, fs: FileSystem = DISK) -> None:
-    """Add, replace or (given None) remove one user. Other lines stay. Only the owner may read the file."""
+    """Add, replace or (given None) remove one user. Other lines stay. Only the owner may read the file.
+
+    Root keeps that owner: a server that could no longer read the file would go on with the old users.
+    """
     lines = _lines(path) if path.exists() else []
     kept = [line for line in lines if line and line.partition(":")[0].strip() != name]
-    added = [f"{user.name}:{user.secret}:{user.rights.label}"] if user else []
-    fs.replace_file(path.resolve(), from_name("".join(f"{line}\n" for line in kept + added)), 0o600)
+    added = [f"{user.name}:{_hashed(user.secret)}:{user.rights.label}"] if user else []
+    path = path.resolve()
+    with fs.drafting(path, path.with_name(f"{path.name}.draft"), 0o600) as file:
+        file.append(from_name("".join(f"{line}\n" for line in kept + added)))
+        if path.exists():
+            fs.set_access(file.path, Access(path.stat().st_uid, file.path.stat().st_gid, 0o600))
+    fs.sync_folder(path.parent)
 
 
 class Users:
