@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hdb.layout import folder_names, private_folder_for
+from hdb.layout import folder_names, writable_private_folder
+from hdb.permissions import Permissions
 from hdb.splay import SplayedTable
 from hdb.table_writer import write_files
 from tickcore.errors import DataError
@@ -24,6 +25,7 @@ class Filler:
             for name in names:
                 self._holders.setdefault(name, []).append(folder)
         self._copies: dict[str, dict[str, bytes] | None] = {}
+        self._models: dict[str, Path] = {}
 
     def _empty_copy(self, name: str) -> dict[str, bytes] | None:
         if name not in self._copies:
@@ -32,6 +34,7 @@ class Filler:
                 try:
                     with SplayedTable(folder / name) as table:
                         self._copies[name] = table.empty_copy()
+                    self._models[name] = folder / name
                     break
                 except (FileNotFoundError, DataError):
                     continue
@@ -41,7 +44,7 @@ class Filler:
         names = sorted(self._holders.keys() - set(present))
         return {name: files for name in names if (files := self._empty_copy(name))}
 
-    def fill_staged(self, staged: Path) -> list[str]:
+    def fill_staged(self, staged: Path, permissions: Permissions) -> list[str]:
         """Complete a partition that nobody can see yet. Its own folder is left for the caller to sync."""
         lacking = self._lacking(folder_names(staged))
         for name, files in lacking.items():
@@ -49,6 +52,7 @@ class Filler:
             for file_name in files:
                 with self._fs.open(staged / name / file_name) as file:
                     file.sync()
+            permissions.give_table(staged / name, self._models[name], replaces=False)
             self._fs.sync_folder(staged / name)
         return list(lacking)
 
@@ -57,24 +61,27 @@ class Filler:
         by_home: dict[Path, list[Path]] = {}
         for folder, present in self._tables.items():
             if self._lacking(present):
-                by_home.setdefault(private_folder_for(root, folder) / "filling", []).append(folder)
+                by_home.setdefault(writable_private_folder(root, folder) / "filling", []).append(folder)
         for folder in {folder.parent: folder for folder in self._tables}.values():
             # A run that left this behind may not have synced what it filled.
-            if (home := private_folder_for(root, folder) / "filling").exists():
+            if (home := writable_private_folder(root, folder) / "filling").exists():
                 by_home.setdefault(home, [])
         filled: list[str] = []
         warnings = []
+        permissions = Permissions(self._fs, sync=False)
         for home, folders in by_home.items():
             try:
-                self._fill_from(home, folders, filled)
+                self._fill_from(home, folders, permissions, filled)
             except OSError as error:
                 warnings.append(
                     f"Not every partition was given the tables it lacks ({error.filename}: "
                     f"{error.strerror}). Put that right, then run this again or run .Q.chk."
                 )
-        return filled, warnings
+        return filled, warnings + permissions.warnings
 
-    def _fill_from(self, home: Path, folders: Sequence[Path], filled: list[str]) -> None:
+    def _fill_from(
+        self, home: Path, folders: Sequence[Path], permissions: Permissions, filled: list[str]
+    ) -> None:
         """There may be thousands of small files, so they are synced all at once."""
         fs = self._fs
         fs.make_folders(home)
@@ -85,6 +92,7 @@ class Filler:
             for name, files in self._lacking(self._tables[folder]).items():
                 moves.append((home / str(len(moves)), folder / name))
                 write_files(fs, moves[-1][0], files)
+                permissions.give_table(moves[-1][0], self._models[name], replaces=False)
         fs.sync_everything(home)
         for draft, table in moves:
             fs.rename(draft, table)

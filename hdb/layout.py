@@ -102,15 +102,35 @@ def partition_folder(root: Path, day: datetime.date) -> Path:
     return present[0] if present else places[to_q_date(day) % len(places)]
 
 
+def _mount_of(folder: Path) -> tuple[int, list[str]]:
+    """A rename cannot leave a mount. A bind mount has the device of its source, so its id is needed too."""
+    if not folder.exists():
+        return _mount_of(folder.parent)
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        about = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
+        return os.fstat(descriptor).st_dev, re.findall(r"mnt_id:\s*(\d+)", about)
+    finally:
+        os.close(descriptor)
+
+
 def private_folder_for(root: Path, partition: Path) -> Path:
     """Our folder on the same file system as `partition`, so that a rename can cross between them.
 
     Older versions of q take everything in a segment for a partition, so it goes beside the segment,
-    unless the segment is a whole file system.
+    unless the segment is a mount point or already has one.
     """
     segment = partition.resolve().parent
     if segment == root.resolve():
         return root / PRIVATE_FOLDER
-    if segment.is_mount():
+    if (segment / PRIVATE_FOLDER).is_dir() or _mount_of(segment) != _mount_of(segment.parent):
         return segment / PRIVATE_FOLDER
     return segment.parent / PRIVATE_FOLDER / "segments" / segment.name
+
+
+def writable_private_folder(root: Path, partition: Path) -> Path:
+    """The same, or one inside the segment if we may not write beside it. Once made, readers find it there."""
+    private = private_folder_for(root, partition)
+    existing = next(folder for folder in (private, *private.parents) if folder.exists())
+    is_writable = os.access(existing, os.W_OK | os.X_OK)
+    return private if is_writable else partition.resolve().parent / PRIVATE_FOLDER

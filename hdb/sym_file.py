@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from hdb.headers import FLAT, is_flat_table
+from hdb.permissions import Permissions, not_ours
 from hdb.stored_file import StoredFile
 from tickcore.errors import DataError, UnsupportedError
 from tickcore.fs import File, FileSystem
@@ -75,7 +76,11 @@ def read_all_names(path: str | Path) -> list[bytes]:
 def _locked(fs: FileSystem, path: Path) -> Iterator[File]:
     """The file now at `path`: another may take its place while we wait for the lock."""
     while True:
-        with fs.open(path) as file:
+        try:
+            file = fs.open(path)
+        except PermissionError as error:
+            raise not_ours(path, path.resolve() if path.exists() else path.parent) from error
+        with file:
             file.lock()
             if os.path.samestat(os.fstat(file.descriptor), path.stat()):
                 yield file
@@ -118,8 +123,9 @@ def _append(file: File, text_bytes: int, added: bytes) -> None:
 def _replace_with_plain(fs: FileSystem, path: Path, names: Sequence[bytes]) -> None:
     """A compressed file cannot be appended to. The draft's name is one that q skips."""
     path = path.resolve()
-    with fs.drafting(path, path.with_name(f"{path.name}$")) as file:
+    with fs.drafting(path, path.with_name(f"{path.name}$"), 0o600) as file:
         file.append(encode_names([]) + terminated(names))
+        Permissions(fs).keep(file.path, path)
 
 
 class Domains:

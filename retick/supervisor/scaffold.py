@@ -54,7 +54,7 @@ def write_system(folder: Path, system: str, ports: Mapping[str, int]) -> list[Pa
     if taken := [path for path in (*texts, *login) if path.exists()]:
         raise RetickError(f"{taken[0]} already exists, so nothing was written. Name another folder.")
     moved = {str(port): str(ports[name]) for name, port in TEMPLATE_PORTS.items()}
-    DISK.ensure_folder(folder)
+    DISK.ensure_folder(folder, 0o770)  # It will hold the logs and the databases.
     for path, text in texts.items():
         DISK.replace_file(path, _OWN_PORT.sub(lambda port: moved[port[0]], text).encode())
     if login:
