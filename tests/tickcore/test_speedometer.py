@@ -66,3 +66,32 @@ def test_a_row_counts_as_its_text(row, options, size):
     speedometer, _, _ = meter(**options)
     speedometer.add_table(evaluate(f"([] {row})", {}))
     assert (speedometer.byte_count, speedometer.options.counts_text) == (size, bool(options))
+
+
+@pytest.mark.parametrize(
+    ("mask", "text"),
+    [
+        ("%L %N %3N %12N %6L", "678 678000000 678 678000000000 678000"),
+        ("%s %Q %15s", "1704164645 1704164645678 000001704164645"),
+        ("%-d %-m %-H %-I %-M %-S %-j %-y %-e %-k %-l", "2 1 3 3 4 5 2 24 2 3 3"),
+        ("%_d %e %k %l %05d %_5d %1d %-5d %6Y", " 2  2  3  3 00002     2 2 2 002024"),
+        ("%z %:z %::z %:::z %10:z %Z", "+0000 +00:00 +00:00:00 +00 +000000:00 UTC"),
+        ("%A %^B %#b %10a %-10a %P %p", "Tuesday JANUARY JAN        Tue Tue am AM"),
+        ("%C %G %g %V %-V %-U %-W %u %w", "20 2024 24 01 1 0 1 2 2"),
+        ("%F %T %D %R %r %v %12F", "2024-01-02 03:04:05 01/02/24 03:04 03:04:05 AM  2-JAN-2024   2024-01-02"),
+        ("%c|%+|%Ey %Od", "Tue Jan  2 03:04:05 2024|Tue Jan  2 03:04:05 UTC 2024|24 02"),
+        ("%% %%N %n%t %f %:d %Ed 年 %", "% %N \n\t %f %:d %Ed 年 %"),
+    ],
+)
+def test_a_timestamp_counts_as_ruby_formats_it(mask, text):
+    speedometer, _, _ = meter(column_options={"time": mask}, record_padding_size=0)
+    speedometer.add_table(evaluate("([] time:2024.01.02D03:04:05.678 0Np)", {}))
+    assert speedometer.byte_count == len(text.encode())
+
+
+def test_each_timestamp_has_its_own_length():
+    times = "2024.09.25D23:00 2021.01.01D00:00 1969.12.31D23:59:59"
+    texts = "September 25 11 39 1727305200", "January 1 12 53 1609459200", "December 31 11 1 -1"
+    speedometer, _, _ = meter(column_options={"time": "%B %-d %-I %-V %s"}, record_padding_size=0)
+    speedometer.add_table(evaluate(f"([] time:{times})", {}))
+    assert speedometer.byte_count == sum(map(len, texts))
