@@ -60,7 +60,14 @@ def _spell(batch: Batch, text: Format) -> bytes:
     return joined(pa.concat_arrays(lines).take(batch.sorter)).tobytes() if lines else b""
 
 
-def convert(source: Source, target: Connection, rejects: Rejects, sorts: bool, fs: FileSystem = DISK) -> None:
+def convert(
+    source: Source,
+    target: Connection,
+    rejects: Rejects,
+    sorts: bool,
+    groups_streams: bool = False,
+    fs: FileSystem = DISK,
+) -> None:
     log_encoder = _LogEncoder()
     text: Format = Xml() if target.kind == "espxml" else Delimited(target.delimiter or ",")
     row_count = 0
@@ -69,9 +76,10 @@ def convert(source: Source, target: Connection, rejects: Rejects, sorts: bool, f
         for batch in source.ordered(Timeline(), sorts):
             rejects.add(batch.faults)
             row_count += len(batch)
-            write(
-                b"".join(map(log_encoder, batch.runs())) if target.kind == "binary" else _spell(batch, text)
-            )
+            if target.kind == "binary":
+                write(b"".join(map(log_encoder, batch.parts if groups_streams else batch.runs())))
+            else:
+                write(_spell(batch, text))
     if log_encoder.dropped_count:
         _log.warning(
             "Deletes that were dropped, because their stream has no keys: %d.", log_encoder.dropped_count

@@ -1,14 +1,14 @@
 """Plays a source into a tickerplant."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.speedometer import Speedometer, SpeedometerOptions
 from tickerplant.esp.pacing import Pacer, Rate
-from tickerplant.esp.records import Batch
+from tickerplant.esp.records import Batch, Records
 from tickerplant.esp.rejects import Rejects, faults_of
 from tickerplant.esp.sender import Blocks, Reply, Sender
 from tickerplant.esp.server import Server
@@ -18,6 +18,8 @@ from tickerplant.esp.timeline import Timeline
 from tickerplant.esp.transactions import whole_transactions
 
 _log = logging.getLogger(__name__)
+
+_MANY_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class PlaybackOptions:
     sorts: bool = False
     report_interval_s: int = 5
     failover_s: float = 300
+    groups_streams: bool = False
 
 
 class Playback:
@@ -41,6 +44,7 @@ class Playback:
         self._rejects = rejects
         self._options = options
         self._clock = clock
+        self._has_advised = False
         meter_options = SpeedometerOptions.build(log_interval_seconds=options.report_interval_s)
         self._meter = Speedometer(meter_options, clock=clock)
 
@@ -78,8 +82,18 @@ class Playback:
             for buffer in pacer.release(
                 batch, options.buffer_rows, blocks.row_count if blocks.are_transactions else 1
             ):
-                sender.send(buffer.runs(), options.is_synchronous)
+                sender.send(self._runs(buffer), options.is_synchronous)
         sender.settle()
+
+    def _runs(self, buffer: Batch) -> Sequence[Records]:
+        runs = buffer.parts if self._options.groups_streams else [*buffer.runs()]
+        if len(runs) > _MANY_RUNS and not self._has_advised:
+            self._has_advised = True
+            _log.info(
+                "The streams alternate, and each change of stream takes a message. If the order between "
+                "streams does not matter, --by-stream is far faster."
+            )
+        return runs
 
     def _count(self, reply: Reply) -> None:
         records = reply.records

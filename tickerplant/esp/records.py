@@ -15,8 +15,6 @@ from tickcore.columns import concat_tables
 from tickcore.schema import TableSchema
 from tickcore.values import Array, Rows, Table
 
-_MAX_RUNS = 512
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -153,12 +151,14 @@ class Batch:
         return self.between(self.order[start], self.order[stop - 1] + 1)
 
     def runs(self) -> Iterator[Records]:
-        """The records in order, in runs of one stream. If that takes too many, each stream is one run."""
-        if len(self.parts) > 1:
-            streams = np.repeat(np.arange(len(self.parts)), list(map(len, self.parts)))[self.sorter]
-            starts = [0, *(np.flatnonzero(np.diff(streams)) + 1).tolist()]
-            if len(starts) <= _MAX_RUNS:
-                for start, stop in pairwise([*starts, len(self)]):
-                    yield from self.cut(start, stop).parts
-                return
-        yield from self.parts
+        """The records in order, in runs of one stream."""
+        if len(self.parts) <= 1:
+            yield from self.parts
+            return
+        streams = np.repeat(np.arange(len(self.parts)), list(map(len, self.parts)))[self.sorter]
+        starts = [0, *(np.flatnonzero(np.diff(streams)) + 1).tolist()]
+        taken = [0] * len(self.parts)
+        for start, stop in pairwise([*starts, len(self)]):
+            stream = streams[start]
+            first, taken[stream] = taken[stream], taken[stream] + stop - start
+            yield self.parts[stream].take(slice(first, taken[stream]))
