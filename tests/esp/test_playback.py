@@ -15,10 +15,10 @@ import pytest
 from tests.support import databases
 from tests.support.commands import free_port, retick, wait_until
 from tests.support.esp import SCHEMA_TEXT, logged_records, logged_rows, secured, shown_rows, tool
-from tests.support.needs import need
+from tests.support.needs import odbc
 from tests.support.plant import logged, plant_process, plant_thread, trades
-from tests.support.postgres import postgres_server
 from tests.support.tiers import saved_thread
+from tickcore.log.names import find_logs
 from tickcore.log.writer import PlainLogWriter
 from tickcore.values import Mixed, Table, string, symbols
 
@@ -58,12 +58,12 @@ def test_the_references_xml_example_works_as_typed(plant):
 
 @pytest.fixture
 def sqlite(tmp_path):
-    need("SQLite3" in pytest.importorskip("pyodbc").drivers(), "install unixodbc and libsqliteodbc")
+    odbc("SQLite3")
     with closing(sqlite3.connect(tmp_path / "foo.db")) as database, database:
         database.execute("create table foobar_db (NOTE text, Sym text, size integer)")
         rows = [("é,\n", "A", 2**60 + 1), (None, "B", None), ("x" * 1025, "C", 3)]
         database.executemany("insert into foobar_db values (?, ?, ?)", rows)
-    return f"Driver=SQLite3;Database={tmp_path / 'foo.db'};BigInt=1"
+    return f"Driver=SQLite3;Database={tmp_path / 'foo.db'}"
 
 
 @pytest.mark.usefixtures("memory_cap")
@@ -91,29 +91,21 @@ def test_an_odbc_query_may_come_from_a_file_and_fill_columns_by_position(plant, 
     assert "no such table" in failed
 
 
-def test_postgresqls_types_come_through_odbc_exactly(tmp_path):
-    need("PostgreSQL Unicode" in pytest.importorskip("pyodbc").drivers(), "install odbc-postgresql")
-    (tmp_path / "t.q").write_text(
-        "t:([]a:`timestamp$();b:`date$();c:`float$();d:`boolean$();e:();f:`symbol$();g:`long$();h:`long$())"
-    )
-    query = (
-        "select timestamp '2024-01-02 09:30:00.123456' a, date '2024-01-02' b, 0.1::float8 + 0.2 c, true d, "
-        "'é😀'::text e, 'IBM'::char(6) f, 9007199254740993::numeric g, null::bigint h"
-    )
-    with postgres_server() as server:
-        source = f"Driver=PostgreSQL Unicode;Server=127.0.0.1;Port={server.port};UID=test;Database=postgres"
-        tool(
-            "convert",
-            f"odbc:{source}:query:{query}",
-            tmp_path / "t.csv",
-            "--schema",
-            tmp_path / "t.q",
-            "-s",
-            "t",
-        )
-    assert (tmp_path / "t.csv").read_text() == (
-        "t,p,2024-01-02T09:30:00.123456000,2024-01-02,0.30000000000000004,true,é😀,IBM,9007199254740993,\n"
-    )
+def test_alternating_streams_keep_their_order_unless_asked_not_to(plant):
+    lines = [f"{'book,p,A,1,' if size % 2 else f'trade,i,,A,,{size}'}\n" for size in range(1200)]
+    Path("feed.csv").write_text("".join(lines))
+
+    def streams(log):
+        tool("convert", f"binary:{log}", "back.csv", "-p", plant.port, "--replace")
+        return [line.partition(",")[0] for line in Path("back.csv").read_text().splitlines()]
+
+    alternating, grouped = ["trade", "book"] * 600, ["book"] * 600 + ["trade"] * 600
+    for flags, expected in ([], alternating), (["--by-stream"], grouped):
+        tool("convert", "feed.csv", "log", "-p", plant.port, "--replace", *flags)
+        assert streams("log") == expected
+        assert ("--by-stream" in tool("playback", "-p", plant.port, "-C", "feed.csv", *flags)) == (not flags)
+    [log] = find_logs([plant.logs])
+    assert streams(log) == alternating + grouped
 
 
 def test_a_kdb_query_of_our_own_hdb_plays_in_order_of_time(plant, tmp_path):

@@ -1,12 +1,14 @@
 import pytest
 
-from tests.support.needs import need
+from tests.support.mariadb import mariadb_server
+from tests.support.needs import odbc
 from tests.support.plant import plant_thread
 from tests.support.postgres import postgres_server
 from tests.support.warehouse import (
     SCHEMA_TEXT,
     ModelIq,
     duckdb_warehouse,
+    mariadb_warehouse,
     postgres_warehouse,
     sqlite_warehouse,
 )
@@ -16,6 +18,17 @@ from tests.support.warehouse import (
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(scope="package")
+def mariadb():
+    with mariadb_server() as server:
+        yield server
+
+
+@pytest.fixture
+def maria(tmp_path, mariadb):
+    return mariadb_warehouse(tmp_path, mariadb)
 
 
 @pytest.fixture
@@ -34,19 +47,15 @@ def iq(tmp_path, monkeypatch):
     warehouse = sqlite_warehouse(tmp_path, '<SybaseIQ dsn="iq"/>')
     warehouse.loads = []
     monkeypatch.setattr(
-        "pyodbc.connect", lambda *_, **__: ModelIq(tmp_path / "archive.sqlite", warehouse.loads)
+        odbc(), "connect", lambda *_, **__: ModelIq(tmp_path / "archive.sqlite", warehouse.loads)
     )
     return warehouse
 
 
-@pytest.fixture(params=["duck", "postgres", "postgres by odbc", "sqlite by odbc", "iq"])
+@pytest.fixture(params=["duck", "postgres", "postgres by odbc", "maria", "sqlite by odbc", "iq"])
 def warehouse(request, tmp_path):
-    if request.param in ("duck", "iq"):
-        return request.getfixturevalue(request.param)
-    if by_odbc := request.param.endswith("odbc"):
-        import pyodbc
-
-        need({"SQLite3", "PostgreSQL Unicode"} <= set(pyodbc.drivers()), "the ODBC drivers are not installed")
+    if request.param.startswith("postgres"):
+        return postgres_warehouse(tmp_path, request.getfixturevalue("postgres"), "odbc" in request.param)
     if request.param.startswith("sqlite"):
         return sqlite_warehouse(tmp_path)
-    return postgres_warehouse(tmp_path, request.getfixturevalue("postgres"), by_odbc)
+    return request.getfixturevalue(request.param)

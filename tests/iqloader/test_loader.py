@@ -120,15 +120,6 @@ def test_a_window_never_replaces_rows_that_the_loader_did_not_put_there(duck, pl
         duck.archive(plant, "book")
 
 
-def test_a_row_removed_by_hand_stops_the_loader_rather_than_lose_an_update(duck, plant):
-    change(plant, ("i", "A", 1))
-    duck.archive(plant, "book")
-    duck.query("DELETE FROM book")
-    change(plant, ("u", "A", 2))
-    with pytest.raises(DataError, match="something else has changed the table"):
-        duck.archive(plant, "book")
-
-
 @pytest.fixture
 def interrupted(duck, plant):
     """A database that refused a load of two streams, and would now take it."""

@@ -40,6 +40,9 @@ class Sqlite(Target):
     def connect(self):
         return sqlite3.connect(self.config.location, uri=True)
 
+    def type_name(self, column):
+        return "TEXT"
+
     def apply(self, load):
         self.fs.step("load", load.manifest)
         super().apply(load)

@@ -41,8 +41,12 @@ class Postgres:
     def dsn(self, database="postgres"):
         return f"host=127.0.0.1 port={self.port} user=test dbname={database}"
 
+    def source(self, database="postgres"):
+        return f"DRIVER=PostgreSQL Unicode;Server=127.0.0.1;Port={self.port};UID=test;Database={database}"
+
     def start(self, durable=False):
         settings = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-c", f"fsync={durable}"]
+        settings += ["-c", "timezone=America/New_York"]  # No value may depend on it.
         command = [self._programs / "postgres", "-D", "data", *settings]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as_owner)
         wait_until(self._answers, "PostgreSQL to start")
@@ -81,7 +85,7 @@ def _is_dead(process):
 
 
 def postgres_programs():
-    return max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    return max((path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
 
 
 @contextmanager

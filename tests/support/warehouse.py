@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tests.support.needs import odbc
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import call_of
 from tickcore.qtypes import QType
@@ -71,13 +72,22 @@ def duckdb_warehouse(folder):
 def postgres_warehouse(folder, server, through_odbc=False):
     import psycopg
 
+    if through_odbc:
+        odbc("PostgreSQL Unicode")
     database = server.new_database()
-    source = f"DRIVER=PostgreSQL Unicode;Server=127.0.0.1;Port={server.port};UID=test;Database={database}"
+    source = server.source(database)
     element = f'<ODBC dsn="{source}"/>' if through_odbc else f'<PostgreSQL dsn="{server.dsn(database)}"/>'
     return Warehouse(folder, element, lambda: psycopg.connect(server.dsn(database)))
 
 
+def mariadb_warehouse(folder, server):
+    database = server.new_database()
+    return Warehouse(folder, f'<ODBC dsn="{server.source(database)}"/>', lambda: server.connect(database))
+
+
 def sqlite_warehouse(folder, element=None):
+    if not element:
+        odbc("SQLite3")
     path = folder / "archive.sqlite"
     return Warehouse(
         folder, element or f'<ODBC dsn="DRIVER=SQLite3;Database={path}"/>', lambda: sqlite3.connect(path)
@@ -92,7 +102,7 @@ class ModelIq:
     _LOAD = rf"LOAD TABLE ({_NAME}) \((.*)\) (?:USING CLIENT FILE|FROM) '((?:[^']|'')+)' (.*)"
     _OPTION = (
         r"(QUOTES OFF|ESCAPES OFF|FORMAT ASCII|STRIP OFF|ON FILE ERROR ROLLBACK|ON PARTIAL INPUT ROW ROLLBACK"
-        r"|WITH CHECKPOINT O(N|FF)|NOTIFY \d+)( |$)"
+        r"|WITH CHECKPOINT O(N|FF)|NOTIFY \d+|(MESSAGE|ROW) LOG '[^']*'|ONLY LOG UNIQUE, NULL)( |$)"
     )
 
     def __init__(self, path, loads):
@@ -106,8 +116,6 @@ class ModelIq:
         return '"'
 
     def execute(self, statement, parameters):
-        import pyodbc
-
         try:
             return (
                 self._load(statement)
@@ -115,7 +123,7 @@ class ModelIq:
                 else self._sqlite.execute(statement, parameters)
             )
         except sqlite3.Error as error:
-            raise pyodbc.Error(str(error)) from error
+            raise odbc().Error(str(error)) from error
 
     def _load(self, statement):
         self._loads.append(statement)

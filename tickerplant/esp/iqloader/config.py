@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from tickcore.errors import UsageError
+from tickerplant.esp.iqloader.iq_options import objection
 from tickerplant.esp.iqloader.layout import Destination
 
 TARGETS = ("DuckDB", "PostgreSQL", "ODBC", "SybaseIQ")
@@ -120,14 +121,14 @@ def _chosen(candidates: list[_Element], archive: _Element, attribute: str) -> _E
 def _target(element: _Element, folder: Path) -> TargetConfig:
     if element.name == "DuckDB":
         return TargetConfig(element.name, str(folder / Path(element.attributes["file"]).expanduser()))
-    options = {}
-    for option in element.children:
-        name = " ".join(option.attributes["name"].upper().replace("_", " ").split())
-        if not re.fullmatch("[A-Z ]+", name):
-            raise option.fault(
-                "an option's name is words of the LOAD TABLE statement, such as WITH CHECKPOINT."
-            )
-        options[name] = option.attributes["value"]
+    last_of_each = {
+        " ".join(option.attributes["name"].upper().replace("_", " ").split()): option
+        for option in element.children
+    }
+    options = {name: option.attributes["value"] for name, option in last_of_each.items()}
+    for name, value in options.items():
+        if message := objection(name, value):
+            raise last_of_each[name].fault(message)
     server_reads_files = element.choice("files", "client", "server") == "server"
     return TargetConfig(element.name, element.attributes["dsn"], options, server_reads_files)
 

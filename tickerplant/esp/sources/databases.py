@@ -1,9 +1,12 @@
 """Query results as sources: from any ODBC driver, and from a kdb+ process through PyKX."""
 
+import datetime
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from tickcore.log.fitting import TableFitter
 from tickcore.qtypes import DAY_NS, QType
 from tickcore.schema import OP_COLUMN, TableSchema
 from tickcore.values import Dictionary, Table, Vector
+from tickerplant.esp import odbc
 from tickerplant.esp.records import Batch
 from tickerplant.esp.sources.logs import checked_batch, from_logged
 from tickerplant.esp.sources.source import BATCH_ROWS
@@ -26,6 +30,14 @@ from tickerplant.esp.text.header import Plan, fit_of, plan_by_name
 from tickerplant.esp.text.reading import RawRecords, Reading, typed_batch
 
 _FETCH_ROWS = 8192
+_WHOLE_NUMBER = re.compile(rb"0|-?[1-9][0-9]{0,18}")
+_TEXT_TYPES = (QType.LIST, QType.SYMBOL, QType.CHAR)
+_FETCHED_AS_TEXT = {
+    odbc.Dialect.MARIADB: "TYPE_TIME",
+    odbc.Dialect.SQLITE: "TINYINT SMALLINT INTEGER BIGINT DOUBLE TYPE_DATE TYPE_TIME TYPE_TIMESTAMP",
+}
+"""The types that a driver would spoil: ODBC's time has no sign, days or fraction, and SQLite's `integer`
+holds 64 bits, or any other value, where its driver gives 32."""
 
 
 def _plan(names: Sequence[str], table: TableSchema, reading: Reading) -> Plan:
@@ -36,12 +48,15 @@ def _plan(names: Sequence[str], table: TableSchema, reading: Reading) -> Plan:
 
 
 def odbc_batches(data_source: str, query: str, max_string_size: int, reading: Reading) -> Iterator[Batch]:
-    """`data_source` is a DSN, perhaps with more attributes after it, or a whole connection string."""
-    pyodbc = import_extra("pyodbc", "odbc")
+    pyodbc = odbc.load_pyodbc()
     table = reading.default_table()
-    attributes = data_source if "=" in data_source.partition(";")[0] else f"DSN={data_source}"
     try:
-        with closing(pyodbc.connect(attributes, timeout=int(DEFAULT_TIMEOUT_S))) as connection:
+        with closing(odbc.connect(data_source, int(DEFAULT_TIMEOUT_S))) as connection:
+            dialect = odbc.dialect_of(connection)
+            for name in _FETCHED_AS_TEXT.get(dialect, "").split():
+                connection.add_output_converter(getattr(pyodbc, f"SQL_{name}"), _decoded)
+            if dialect is odbc.Dialect.POSTGRESQL:
+                query = _with_times_as_text(connection, query)
             cursor = connection.execute(query)
             if cursor.description is None:
                 raise DataError("the ODBC statement gives no rows. Use a query, such as a SELECT.")
@@ -54,6 +69,32 @@ def odbc_batches(data_source: str, query: str, max_string_size: int, reading: Re
         raise PeerError(f"the ODBC source failed: {error.args[-1]}") from None
 
 
+def _decoded(value: bytes | None) -> str | int | None:
+    if value is None:
+        return None
+    return int(value) if _WHOLE_NUMBER.fullmatch(value) else value.decode()
+
+
+def _with_times_as_text(connection: Any, query: str) -> str:
+    """PostgreSQL's driver gives today's date for one that it cannot hold, such as `-infinity`."""
+    rows = "(\n{}\n) AS given".format(query.rstrip("; \t\r\n"))
+    try:
+        description = connection.execute(f"SELECT * FROM {rows} LIMIT 0").description
+    except odbc.load_pyodbc().Error:  # Not every statement that gives rows can be a subquery.
+        connection.rollback()
+        return query
+    items = [
+        'c{}{} AS "{}"'.format(
+            place,
+            "::text" if issubclass(python_type, datetime.date | datetime.time) else "",
+            name.replace('"', '""'),
+        )
+        for place, (name, python_type, *_) in enumerate(description)
+    ]
+    aliases = ", ".join(f"c{place}" for place in range(len(items)))
+    return f"SELECT {', '.join(items)} FROM {rows} ({aliases})"
+
+
 def _as_text(
     rows: Sequence[Sequence[Any]], row_count_before: int, table: TableSchema, plan: Plan, max_string_size: int
 ) -> RawRecords:
@@ -63,8 +104,9 @@ def _as_text(
     causes = {
         row: f"{name} is {len(value):,} long, over the limit of {max_string_size:,}. Raise -S"
         for name, index in plan.fields.items()
+        if types[name] in _TEXT_TYPES
         for row, value in enumerate(fields[index])
-        if isinstance(value, str | bytes) and len(value) > max_string_size
+        if isinstance(value, str | bytes | bytearray) and len(value) > max_string_size
     }
 
     def texts(index: int | None, qtype: QType | None = None) -> pa.Array | None:
@@ -82,9 +124,11 @@ def _as_text(
 def _text(value: object, qtype: QType | None) -> bytes | None:
     if value is None:
         return None
-    if isinstance(value, bytes):
-        return value.hex().encode() if qtype in (QType.BYTE, QType.GUID) else value
-    return b"0x%02x" % value if qtype is QType.BYTE and isinstance(value, int) else str(value).encode()
+    if isinstance(value, bytes | bytearray):
+        return value.hex().encode() if qtype in (QType.BYTE, QType.GUID) else bytes(value)
+    if qtype is QType.BYTE and isinstance(value, int):
+        return b"0x%02x" % value
+    return (f"{value:f}" if isinstance(value, Decimal) else str(value)).encode()
 
 
 def kdb_batches(address: Address, query: str, reading: Reading) -> Iterator[Batch]:

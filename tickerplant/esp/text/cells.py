@@ -29,7 +29,7 @@ from tickerplant.esp.text.numbers import AMBIGUOUS, read_numbers
 from tickerplant.esp.text.temporal import SPANS, read_temporal
 
 _NULL = r"^\s*(?:0[Nn][a-z]?|\\N|(?i:null|none|nan|nat|na|#?n/a))?\s*$"
-_INFINITY = r"^\s*-?0[Ww][a-z]?\s*$"
+_INFINITY = r"^\s*-?(?:0[Ww][a-z]?|(?i:inf|infinity))\s*$"
 _GUID = r"^[[:xdigit:]]{8}(?:-?[[:xdigit:]]{4}){4}[[:xdigit:]]{8}$"
 _TRUTHS = {
     word: truth

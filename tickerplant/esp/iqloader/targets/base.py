@@ -15,6 +15,7 @@ from tickerplant.esp.iqloader.config import TargetConfig
 from tickerplant.esp.iqloader.layout import Abilities, Destination, Field, Kind, Layout
 from tickerplant.esp.iqloader.lines import Delimiters
 from tickerplant.esp.iqloader.spool import Checkpoint, Load, Part, Verb
+from tickerplant.esp.iqloader.targets.rounding import rounding_check
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Target(ABC):
         self._batch_rows = batch_rows
         self._connection: Any = None
         self._names: dict[Destination, dict[str, str]] = {}
+        self._type_names: dict[Destination, dict[str, str]] = {}
 
     @abstractmethod
     def connect(self) -> Any:
@@ -64,6 +66,13 @@ class Target(ABC):
 
     @abstractmethod
     def delete(self, layout: Layout, keys: list[Row]) -> int | None: ...
+
+    @abstractmethod
+    def type_name(self, column: Any) -> str:
+        """The type of an item of a cursor's description."""
+
+    def check_table(self, layout: Layout) -> None:  # noqa: B027
+        """Raise if a table that exists cannot be archived to."""
 
     def begin(self) -> None:  # noqa: B027
         """DB-API connections begin a transaction by themselves."""
@@ -130,19 +139,29 @@ class Target(ABC):
             self.close()
             raise
 
-    def _existing_columns(self, layout: Layout) -> list[str] | None:
+    def _existing_columns(self, layout: Layout) -> dict[str, str] | None:
+        """With their types."""
         try:
-            return [
-                column[0]
-                for column in self.run(f"SELECT * FROM {self.table(layout)} WHERE 1 = 0").description
-            ]
+            description = self.run(f"SELECT * FROM {self.table(layout)} WHERE 1 = 0").description
+            return {column[0]: self.type_name(column) for column in description}
         except self.failures:
             self.connection.rollback()
             self.begin()
             return None
 
-    def definition(self, field: Field) -> str:
-        return f"{self.quote(field.name)} {self.types[field.kind]} {'NOT NULL' if field.is_key else 'NULL'}"
+    def key_types(self, layout: Layout) -> dict[Kind, str]:
+        return self.types
+
+    def _create(self, layout: Layout) -> None:
+        key_types = self.key_types(layout)
+        items = [
+            f"{self.quote(field.name)} "
+            + (f"{key_types[field.kind]} NOT NULL" if field.is_key else f"{self.types[field.kind]} NULL")
+            for field in layout.fields
+        ]
+        if layout.keys:
+            items.append(f"PRIMARY KEY ({', '.join(self.quote(field.name) for field in layout.keys)})")
+        self.run(f"CREATE TABLE {self.table(layout)} ({', '.join(items)})")
 
     def prepare(self, layout: Layout) -> None:
         """Create the table, or add the columns that it lacks. Names match in any case, if not exactly."""
@@ -150,13 +169,9 @@ class Target(ABC):
             return
         with self._transaction(f"preparing the table {layout.destination}"):
             if (existing := self._existing_columns(layout)) is None:
-                items = list(map(self.definition, layout.fields))
-                if layout.keys:
-                    items.append(
-                        f"PRIMARY KEY ({', '.join(self.quote(field.name) for field in layout.keys)})"
-                    )
-                self.run(f"CREATE TABLE {self.table(layout)} ({', '.join(items)})")
-                existing = [field.name for field in layout.fields]
+                self._create(layout)
+                existing = self._existing_columns(layout) or {}
+            self.check_table(layout)
             names = {field.name: field.name for field in layout.fields}
             unclaimed = {name.lower(): name for name in existing if name not in names}
             for field in layout.fields:
@@ -167,6 +182,9 @@ class Target(ABC):
                     column = f"{self.quote(field.name)} {self.types[field.kind]}"
                     self.run(f"ALTER TABLE {self.table(layout)} {self.add_column} {column} NULL")
         self._names[layout.destination] = names
+        self._type_names[layout.destination] = {
+            field.name: existing.get(names[field.name], self.types[field.kind]) for field in layout.fields
+        }
 
     def has_rows(self, layout: Layout) -> bool:
         self.prepare(layout)
@@ -208,7 +226,24 @@ class Target(ABC):
                 f"the checkpoint of {name} was moved by another loader, or by hand. Run only one."
             )
 
+    def _refuse_rounding(self, layout: Layout, verb: Verb, path: Path, delimiters: Delimiters) -> None:
+        type_names = self._type_names[layout.destination]
+        checks = [
+            (place, field, fits)
+            for place, field in enumerate(layout.keys if verb is Verb.DELETE else layout.fields)
+            if (fits := rounding_check(field.kind, type_names[field.name]))
+        ]
+        for row in delimiters.rows(path.read_bytes().decode()) if checks else ():
+            for place, field, fits in checks:
+                if (cell := row[place]) is not None and not fits(cell):
+                    raise DataError(
+                        f"the column {field.name} of {layout.destination} is {type_names[field.name]}, which "
+                        f"would round {cell}. Change its type to {self.types[field.kind]} with ALTER TABLE, "
+                        "and run again: the loader goes on from its last commit."
+                    )
+
     def _apply_file(self, part: Part, verb: Verb, path: Path, delimiters: Delimiters) -> None:
+        self._refuse_rounding(part.layout, verb, path, delimiters)
         if verb is Verb.INSERT:
             counts = [self.insert(part, path, delimiters)]
         else:

@@ -44,6 +44,9 @@ class DuckDB(ArrayTarget):
                 SYSTEM_CLOCK.sleep(_RETRY_S)
         return self._duckdb.connect(self.config.location)
 
+    def type_name(self, column: Any) -> str:
+        return str(column[1])
+
     def begin(self) -> None:
         self.connection.begin()
 

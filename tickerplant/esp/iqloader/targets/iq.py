@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tickcore.errors import UsageError
-from tickcore.fs import FileSystem
-from tickerplant.esp.iqloader.config import TargetConfig
+from tickerplant.esp.iqloader.iq_options import clauses
 from tickerplant.esp.iqloader.layout import Kind, Layout
 from tickerplant.esp.iqloader.lines import NULL, Delimiters
 from tickerplant.esp.iqloader.spool import Part
@@ -26,21 +24,6 @@ _TYPES = {
     Kind.DATE: "DATE",
     Kind.MICROS: "TIMESTAMP",
 }
-_FIXED = {
-    "QUOTES": "OFF",
-    "ESCAPES": "OFF",
-    "FORMAT": "ASCII",
-    "STRIP": "OFF",
-    "ON FILE ERROR": "ROLLBACK",
-    "ON PARTIAL INPUT ROW": "ROLLBACK",
-}
-"""Any other value would change or lose rows that the checkpoint counts as archived."""
-
-_REFUSED = {
-    "DELIMITED BY": "Use -d",
-    "ROW DELIMITED BY": "Use -l",
-    **dict.fromkeys(("LIMIT", "SKIP", "HEADER SKIP", "PREVIEW"), "It would leave rows out: remove it"),
-}
 
 
 def _text(value: str) -> str:
@@ -48,16 +31,6 @@ def _text(value: str) -> str:
 
 
 class SybaseIQ(Odbc):
-    def __init__(self, config: TargetConfig, batch_rows: int, fs: FileSystem) -> None:
-        super().__init__(config, batch_rows, fs)
-        for name, value in config.options.items():
-            if name in _REFUSED:
-                raise UsageError(f"the LOAD TABLE option {name} cannot be set. {_REFUSED[name]}.")
-            if _FIXED.get(name, value.upper()) != value.upper():
-                raise UsageError(
-                    f"the LOAD TABLE option {name} must be {_FIXED[name]}, or rows would change."
-                )
-
     def type_names(self, connection: Any) -> dict[Kind, str]:
         return _TYPES
 
@@ -80,5 +53,5 @@ class SybaseIQ(Odbc):
             for field, end in zip(layout.fields, ends, strict=True)
         )
         source = "FROM" if self.config.server_reads_files else "USING CLIENT FILE"
-        options = " ".join(f"{name} {value}" for name, value in (self.config.options | _FIXED).items())
+        options = clauses(self.config.options)
         return f"LOAD TABLE {self.table(layout)} ({columns}) {source} {_text(str(path.absolute()))} {options}"

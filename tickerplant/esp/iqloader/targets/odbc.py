@@ -1,16 +1,19 @@
 """Any ODBC source. ODBC has no bulk load, so inserts too are batched statements."""
 
+import datetime
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tickcore.errors import UsageError, import_extra
+from tickcore.errors import UsageError
 from tickcore.fs import FileSystem
+from tickerplant.esp import odbc
 from tickerplant.esp.iqloader.config import TargetConfig
 from tickerplant.esp.iqloader.layout import Field, Kind, Layout
 from tickerplant.esp.iqloader.lines import Delimiters
 from tickerplant.esp.iqloader.spool import Part
 from tickerplant.esp.iqloader.targets.base import Row, Target
+from tickerplant.esp.iqloader.targets.mariadb import MariaDb
 
 _SQL_TYPES = {
     Kind.BOOLEAN: "SQL_SMALLINT",
@@ -31,6 +34,17 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "SQL_BIGINT": int,
     "SQL_DOUBLE": float,
 }
+_TYPE_NAMES = {bool: "BOOLEAN", int: "INTEGER", float: "DOUBLE", datetime.date: "DATE"}
+_REAL_PRECISIONS = (7, 9, 24)
+"""Drivers give that of a 4-byte float in digits or in bits."""
+
+
+def _parameters(fields: Sequence[Field], rows: list[Row]) -> list[list[object]]:
+    parsers = [_PARSERS.get(_SQL_TYPES.get(field.kind, ""), str) for field in fields]
+    return [
+        [None if cell is None else parse(cell) for cell, parse in zip(row, parsers, strict=True)]
+        for row in rows
+    ]
 
 
 class Odbc(Target):
@@ -38,18 +52,22 @@ class Odbc(Target):
 
     def __init__(self, config: TargetConfig, batch_rows: int, fs: FileSystem) -> None:
         super().__init__(config, batch_rows, fs)
-        self._pyodbc = import_extra("pyodbc", "odbc")
+        self._pyodbc = odbc.load_pyodbc()
         self.failures = self._pyodbc.Error
+        self._dialect = odbc.Dialect.STANDARD
+        self._mariadb: MariaDb | None = None
 
     def connect(self) -> Any:
-        source = self.config.location
-        connection = self._pyodbc.connect(source if "=" in source else f"DSN={source}", autocommit=False)
+        connection = odbc.connect(self.config.location)
         if not connection.getinfo(self._pyodbc.SQL_TXN_CAPABLE):
             raise UsageError(
                 "this ODBC source has no transactions, and rows could be archived twice. Use another."
             )
         self.quote_mark = connection.getinfo(self._pyodbc.SQL_IDENTIFIER_QUOTE_CHAR).strip() or '"'
-        self.types = self.type_names(connection)
+        self.types, self._dialect = self.type_names(connection), odbc.dialect_of(connection)
+        if self._dialect is odbc.Dialect.MARIADB:
+            self._mariadb = MariaDb(connection)
+            self.types = self.types | self._mariadb.types
         return connection
 
     def begin(self) -> None:
@@ -67,19 +85,27 @@ class Odbc(Target):
             types[kind] = next((name for name in names if not name.endswith(("tz", "zone"))), standard)
         return types
 
-    def _execute_many(
-        self, statement: str, fields: Sequence[Field], rows: list[Row], order: Sequence[int]
-    ) -> None:
-        parsers = [(place, _PARSERS.get(_SQL_TYPES.get(fields[place].kind, ""), str)) for place in order]
-        values = [
-            [None if (cell := row[place]) is None else parse(cell) for place, parse in parsers]
-            for row in rows
-        ]
-        self.connection.cursor().executemany(statement, values)
+    def key_types(self, layout: Layout) -> dict[Kind, str]:
+        return self.types | (self._mariadb.key_types(layout) if self._mariadb else {})
+
+    def type_name(self, column: Any) -> str:
+        _, python_type, _, _, precision, *_ = column
+        if self._dialect is odbc.Dialect.SQLITE:
+            return ""  # It keeps any value in any column.
+        if python_type is datetime.datetime:
+            return f"TIMESTAMP({max(precision - len('2024-01-02 09:30:00.'), 0)})"
+        if python_type is float and precision in _REAL_PRECISIONS:
+            return "REAL"
+        return _TYPE_NAMES.get(python_type, "")
+
+    def check_table(self, layout: Layout) -> None:
+        if self._mariadb:
+            self._mariadb.check_table(layout, self.table(layout))
 
     def insert_lines(self, layout: Layout, text: str, delimiters: Delimiters) -> None:
         for rows in self.batches(text, delimiters):
-            self._execute_many(self.insert_statement(layout), layout.fields, rows, range(len(layout.fields)))
+            values = _parameters(layout.fields, rows)
+            self.connection.cursor().executemany(self.insert_statement(layout), values)
 
     def insert(self, part: Part, path: Path, delimiters: Delimiters) -> None:
         self.insert_lines(part.layout, path.read_bytes().decode(), delimiters)
@@ -87,11 +113,24 @@ class Odbc(Target):
     def _where(self, layout: Layout) -> str:
         return f"WHERE {self.assignments(layout, layout.keys, ' AND ')}"
 
-    def update(self, layout: Layout, rows: list[Row]) -> None:
-        statement = f"UPDATE {self.table(layout)} SET {self.assignments(layout, layout.others, ', ')}"
-        order = [layout.fields.index(field) for field in layout.others + layout.keys]
-        self._execute_many(f"{statement} {self._where(layout)}", layout.fields, rows, order)
+    def update(self, layout: Layout, rows: list[Row]) -> int:
+        """A statement for each row, as in pyodbc's `executemany`, which does not tell how many matched."""
+        table, where = self.table(layout), self._where(layout)
+        statement = f"UPDATE {table} SET {self.assignments(layout, layout.others, ', ')} {where}"
+        others, keys = ([*map(layout.fields.index, fields)] for fields in (layout.others, layout.keys))
+        cursor, total = self.connection.cursor(), 0
+        for row in _parameters(layout.fields, rows):
+            count = cursor.execute(statement, [row[place] for place in others + keys]).rowcount
+            if count < 1:  # MariaDB does not count a row that had these values already.
+                key = [row[place] for place in keys]
+                [(count,)] = self.run(f"SELECT COUNT(*) FROM {table} {where}", key).fetchall()
+            total += int(count)
+        return total
 
-    def delete(self, layout: Layout, keys: list[Row]) -> None:
-        statement = f"DELETE FROM {self.table(layout)} {self._where(layout)}"
-        self._execute_many(statement, layout.keys, keys, range(len(layout.keys)))
+    def delete(self, layout: Layout, keys: list[Row]) -> int | None:
+        statement, cursor = (
+            f"DELETE FROM {self.table(layout)} {self._where(layout)}",
+            self.connection.cursor(),
+        )
+        counts = [cursor.execute(statement, key).rowcount for key in _parameters(layout.keys, keys)]
+        return None if -1 in counts else int(sum(counts))

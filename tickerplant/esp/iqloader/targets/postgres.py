@@ -35,6 +35,9 @@ class PostgreSQL(ArrayTarget):
         connection.commit()
         return connection
 
+    def type_name(self, column: Any) -> str:
+        return str(column.type_display)
+
     def quote(self, name: str) -> str:
         return super().quote(name).replace("%", "%%")
 

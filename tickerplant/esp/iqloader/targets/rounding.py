@@ -1,0 +1,46 @@
+"""Column types into which a database rounds a value without a word.
+
+A table has one when the stream's column has changed its type, or when the table was made by hand. The loader
+goes on with it for as long as the values fit. A precision that someone declared, as in DECIMAL(10,2) or
+TIMESTAMP(3), is taken as a wish to round.
+"""
+
+import re
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tickerplant.esp.iqloader.layout import Kind
+
+Fits: TypeAlias = Callable[[str], bool]
+"""Whether a column keeps a value, which is spelt as in an intermediate file."""
+
+_WHOLE = {Kind.SHORT, Kind.INT, Kind.LONG}
+_FLOATS = {Kind.REAL, Kind.FLOAT}
+_INSTANTS = {Kind.MICROS, Kind.NANOS}
+
+
+def _fits_a_real(cell: str) -> bool:
+    """101.23 does: a real is not exactly that, but reads back as it."""
+    with np.errstate(over="ignore"):
+        real = np.float32(cell)
+    return float(cell) in (float(real), float(str(real)))
+
+
+_RULES: list[tuple[str, set[Kind], Fits]] = [
+    (r"bool(ean)?", _WHOLE | _FLOATS, lambda cell: float(cell) in (0, 1)),
+    (r"u?(tiny|small|big|huge)?int(eger|\d)?", _FLOATS, lambda cell: float(cell).is_integer()),
+    (r"real|float4?", {Kind.INT, Kind.LONG, Kind.FLOAT}, _fits_a_real),
+    (r"double|float8", {Kind.LONG}, lambda cell: float(cell) == int(cell)),
+    (r"date", _INSTANTS, lambda cell: not cell[len("2024-01-02 ") :].strip("0:.")),
+    (r"timestamp(_s|(tz)?\(0\))", _INSTANTS, lambda cell: not cell.partition(".")[2].strip("0")),
+]
+
+
+def rounding_check(kind: Kind, type_name: str) -> Fits | None:
+    """None if no value needs a look."""
+    for pattern, kinds, fits in _RULES:
+        if kind in kinds and re.fullmatch(pattern, type_name, re.IGNORECASE):
+            return fits
+    return None
