@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -16,12 +16,13 @@ import pyarrow as pa
 
 from retick.notebook.convert import to_python
 from tickcore.arrow import from_arrow, to_arrow
+from tickcore.arrow.from_python import table_from_python
 from tickcore.errors import DataError, PeerError, UsageError
 from tickcore.ipc.address import Address, parse_address
 from tickcore.ipc.client import Client
 from tickcore.ipc.login import Login
 from tickcore.publisher import Publisher
-from tickcore.schema import Schema, TableSchema
+from tickcore.schema import Schema
 from tickcore.subscriber import events
 from tickcore.subscriber.client import Subscriber
 from tickcore.subscriber.events import NAMED_STARTS, Position, Request, Sequences, Start
@@ -69,14 +70,15 @@ class Connection:
     def publish(self, table: str, data: Any, wait: bool = True) -> None:
         """Publish a pandas or Polars DataFrame, Arrow data, a dict of columns, a list of rows, or one row.
 
-        Leave the first column out to have the time stamped. With `wait`, this returns once the rows are on
-        stable storage. Without it, call `flush` to learn what became of them.
+        Leave the first column out to have the time stamped, unless a pandas index of times supplies it. With
+        `wait`, this returns once the rows are on stable storage. Without it, call `flush` to learn what
+        became of them.
         """
         publisher = Publisher(self._client)
         if table not in self.schema:
             raise UsageError(f"{self._address} has no table {table}. It has {', '.join(self.schema)}.")
         try:
-            rows = _as_arrow(data, self.schema[table])
+            rows = table_from_python(data, self.schema[table])
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise DataError(f"cannot make columns of {table} from this data: {error}") from error
         if rows.num_rows:
@@ -239,26 +241,3 @@ def _start(start: object) -> Start:
     if isinstance(start, datetime.datetime) or not isinstance(start, str | datetime.date):
         raise UsageError("a subscription starts at a day or a sequence number, never at a time.")
     return cast(Start, parse_date(start) if isinstance(start, str) and start not in NAMED_STARTS else start)
-
-
-def _as_arrow(data: Any, table: TableSchema) -> pa.Table:
-    if type(data).__module__.partition(".")[0] == "pandas":
-        return pa.Table.from_pandas(data, preserve_index=any(data.index.names))
-    if isinstance(data, Mapping) and any(map(_is_cell, data.values())):
-        data = [data]
-    if not isinstance(data, Sequence) or isinstance(data, str | bytes):
-        return pa.table(data)
-    rows: Sequence[Any] = [data] if data and _is_cell(data[0]) else data
-    if all(isinstance(row, Mapping) for row in rows):
-        names = dict.fromkeys(name for row in rows for name in row)
-        return pa.table({name: [row.get(name) for row in rows] for name in names})
-    widths, names_of_table = {len(row) for row in rows}, table.column_names
-    if widths not in ({len(names_of_table)}, {len(names_of_table) - 1}):
-        raise DataError(
-            f"each row of {table.name} must hold {', '.join(names_of_table)}, or all but the first."
-        )
-    return pa.table(list(map(list, zip(*rows, strict=True))), names_of_table[-len(rows[0]) :])
-
-
-def _is_cell(value: object) -> bool:
-    return isinstance(value, str | bytes) or not isinstance(value, Iterable)

@@ -164,10 +164,14 @@ def _exactly(array: pa.Array, kind: pa.DataType) -> pa.Array:
         array = array.cast(pa.time64("ns")).view(pa.duration("ns"))
     elif pa.types.is_timestamp(array.type):
         array = array.view(pa.timestamp(array.type.unit))  # An instant in any zone is stored as UTC.
-    converted = array.cast(kind)
+    # Arrow's cast of a decimal multiplies, and often misses the nearest float. Its parser never does.
+    is_parsed = pa.types.is_decimal(array.type) and pa.types.is_floating(kind)
+    converted = (array.cast(pa.large_string()) if is_parsed else array).cast(kind)
     # Arrow's own check lets a float lose digits, and a timestamp its time of day.
     if kind in (pa.float32(), pa.date32()):
-        before, after = (side.drop_null().to_numpy() for side in (array, converted.cast(array.type)))
+        before, after = (
+            side.drop_null().to_numpy(zero_copy_only=False) for side in (array, converted.cast(array.type))
+        )
         if not ((before == after) | (before != before)).all():
             raise pa.ArrowInvalid("a value would be rounded")
     return converted
