@@ -8,12 +8,14 @@ from tests.support import strategies
 from tests.support.logs import SCHEMA, TRADE, columns, m, reference_tables, replay, row, table_schema, upd
 from tickcore import wire
 from tickcore.errors import DataError
-from tickcore.log.decoder import Decoder
+from tickcore.log.decoder import Counts, Decoder
+from tickcore.log.drafting import draft_schema
 from tickcore.log.findings import Kind
 from tickcore.log.fitting import TableFitter
 from tickcore.log.records import HEADER
 from tickcore.qtypes import QType
 from tickcore.schema import TableSchema
+from tickcore.text.constants import evaluate
 from tickcore.values import (
     NIL,
     Atom,
@@ -36,6 +38,10 @@ def named(*sizes):
     return Table(dict(zip(NAMES, columns(*sizes), strict=True)))
 
 
+def keyed(size):
+    return Dictionary(symbols(NAMES), row(size))
+
+
 SHAPES = {
     "columns": columns(1, 2),
     "lists of atoms": [list(column) for column in columns(1, 2)],
@@ -43,6 +49,12 @@ SHAPES = {
     "table in another order": named(1, 2).select(NAMES[::-1]),
     "keyed table": Dictionary(named(1, 2).select(["sym"]), named(1, 2).select(["time", "price", "size"])),
     "dictionary of columns": Dictionary(symbols(NAMES), columns(1, 2)),
+    "an atom among columns": [columns(1, 2)[0], symbol("A"), *columns(1, 2)[2:]],
+    "an atom in a dictionary of columns": Dictionary(
+        symbols(NAMES), [columns(1, 2)[0], symbol("A"), *columns(1, 2)[2:]]
+    ),
+    "list of rows": [row(1), row(2)],
+    "list of dictionaries": [keyed(1), Dictionary(symbols(NAMES[::-1]), row(2)[::-1])],
 }
 
 
@@ -51,6 +63,94 @@ def test_every_shape_of_update_gives_the_same_rows(shape):
     found = replay(upd(SHAPES[shape]) + m(3) + upd(Dictionary(symbols(NAMES[::-1]), row(4)[::-1])) + upd([]))
     assert found.tables["trade"] == named(1, 2, 3, 4)
     assert not found.findings
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("schema", "options"),
+    [(SCHEMA, {}), (SCHEMA, {"syms": [b"B"]}), (SCHEMA, {"tables": ()}), ({}, {"tables": ()})],
+)
+def test_every_shape_is_counted_alike_whether_kept_filtered_or_skipped(shape, schema, options):
+    found = replay(upd(SHAPES[shape]) * 3 + m(3), schema, block_rows=3, **options)
+    assert found.reader.counts["trade"] == Counts(records=4, rejected_records=0, logged_rows=7)
+    assert found.reader.logs[0].ranges == {"trade": range(7)}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_drafted_schema_fits_every_shape(tmp_path, shape):
+    (tmp_path / "log").write_bytes(HEADER + upd(SHAPES[shape]))
+    draft = draft_schema([tmp_path / "log"])
+    assert sorted(draft.schema["trade"].qtypes.values()) == sorted(TRADE.qtypes.values())
+    assert not draft.findings
+
+
+@pytest.mark.parametrize("data", ["(09:30;`A;1 2f)", "(1 2f;`A)", '(09:30;`a`b;"abc")', '("ab";1)'])
+def test_with_no_schema_a_row_with_vectors_for_cells_is_still_one_row(data):
+    assert replay(upd(evaluate(data, {})), {}, tables=()).reader.counts["trade"].logged_rows == 1
+
+
+def test_a_list_of_dictionaries_names_the_columns_of_a_new_table():
+    data = [Dictionary(symbols(NAMES[:2]), row(1)[:2]), keyed(2)]
+    found = replay(upd(data), {}, adopt=True)
+    assert (found.reader.schema, found.sizes) == (SCHEMA, [QType.LONG.null, 2])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_record_torn_anywhere_gives_no_rows_and_takes_none_from_the_next(shape):
+    record = upd(SHAPES[shape])
+    for length in range(1, len(record)):
+        assert replay(m(7) + record[:length] + m(8) + m(9)).sizes == [7, 8, 9], length
+
+
+def fitted(data, **types):
+    fitter = TableFitter({"t": table_schema("t", **types)})
+    fitter.add("t", wire.encode(evaluate(data, {}) if isinstance(data, str) else data))
+    return [list(cells) for cells in zip(*fitter.take_table("t").columns.values(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        ('(`A;1 2;"N";`x)', ['(`A;1;"N";`x)', '(`A;2;"N";`x)']),
+        ('(`A`B;7i;"NY";("ab";"c"))', ['(`A;7;"N";"ab")', '(`B;7;"Y";"c")']),
+        ('(`A;1;enlist "N";2)', ['(`A;1;"N";2)']),
+        ('(`A;1;"N";1 2)', ['(`A;1;"N";1 2)']),
+        ('(`A;`long$();"N";1)', []),
+        ('((`A;1;"N";"ab");(`B;2i;"Y";1 2))', ['(`A;1;"N";"ab")', '(`B;2;"Y";1 2)']),
+        ('enlist (`A;1;"N";"ab")', ['(`A;1;"N";"ab")']),
+    ],
+)
+def test_the_schema_tells_repeated_atoms_and_lists_of_rows_from_cells(data, rows):
+    assert fitted(data, sym="symbol", size="long", ex="char", any="list") == [evaluate(r, {}) for r in rows]
+
+
+@pytest.mark.parametrize("data", ['("NY";1)', '("";1)', "(();1)", '("N";())', '("N";"")'])
+def test_a_string_or_an_empty_list_in_one_row_neither_multiplies_nor_drops_it(data):
+    with pytest.raises(DataError, match="in the schema, but"):
+        fitted(data, ex="char", size="long")
+
+
+def test_rows_of_like_atoms_are_rows_only_when_they_cannot_be_columns():
+    def values(data):
+        return [[cell.value for cell in cells] for cells in fitted(data, a="long", b="short")]
+
+    assert values("(1 2;3 4)") == [[1, 3], [2, 4]]
+    assert values("(1 2;3 4;5 6)") == [[1, 2], [3, 4], [5, 6]]
+    with pytest.raises(DataError, match=r"t\.b is short"):
+        values("(1 2;99999 4)")
+    with pytest.raises(DataError, match="2 columns, but the update has 3"):
+        values("(enlist 1;enlist 2;enlist 3)")
+
+
+@pytest.mark.parametrize("target", ["symbol", "list"])
+@pytest.mark.parametrize(("length", "row_count"), [(256, 2), (255, 1 << 21)])
+def test_repeating_an_atom_cannot_take_unbounded_memory(target, length, row_count):
+    def data(length, row_count):
+        return [symbol("x" * length), vector(QType.BYTE, [0] * row_count)]
+
+    assert len(fitted(data(255, 3), sym=target, flag="byte")) == 3
+    with pytest.raises(DataError, match=r"t\.sym is an atom that is too large to repeat"):
+        fitted(data(length, row_count), sym=target, flag="byte")
 
 
 def test_the_function_may_be_a_symbol_a_string_or_one_named_by_the_user():
@@ -169,7 +269,12 @@ def test_a_conversion_that_would_lose_something_is_refused_with_both_types(sourc
     [
         ([*row(2)[:2], symbol("x"), long(2)], "trade.price is float in the schema, but symbol in the update"),
         ([*columns(2, 2)[:3], columns(2)[3]], "trade.size differs in length"),
-        ([*columns(2, 2)[:3], long(2)], "trade.size is a single long"),
+        ([*columns(2, 2)[:3], symbol("x")], "trade.size is long in the schema, but symbol"),
+        ([row(2)[0], *columns(2, 2)[1:3], columns(2)[3]], "trade.size differs in length"),
+        ([row(2), [*row(2)[:3], symbol("x")]], "trade.size is long in the schema, but symbol"),
+        ([row(2), [*row(2)[:3], columns(2, 2)[3]]], "trade.size is long in the schema, but a long vector"),
+        ([keyed(2), Dictionary(symbols(["venue"]), symbols("N"))], "trade has no column venue"),
+        ([keyed(2), Dictionary(symbols([]), [])], "not a row, columns or a table"),
         ([*row(2), long(5)], "trade has 4 columns, but the update has 5"),
         (Table({**named(2).columns, "venue": symbols("N")}), "trade has no column venue"),
         (Dictionary(symbols(["size", "size"]), [long(1), long(2)]), "trade.size is named twice"),
@@ -220,9 +325,9 @@ def test_the_time_is_stamped_only_when_it_is_left_out():
     outcomes = []
     for data in row(1)[1:], columns(2, 3)[1:], named(4).select(NAMES[1:]), row(5), row(6)[:3]:
         fitter.add("trade", wire.encode(data))
-        outcomes.append((fitter.stamped, fitter.padded, fitter.exact))
+        outcomes.append((fitter.stamped, fitter.padded))
     fitter.undo()
-    assert outcomes == [(True, False, False)] * 3 + [(False, False, True), (False, True, False)]
+    assert outcomes == [(True, False)] * 3 + [(False, False), (False, True)]
     assert fitter.take_table("trade")["time"].data.tolist() == [7, 7, 7, 7, 1005]
 
 

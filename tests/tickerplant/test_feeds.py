@@ -21,7 +21,7 @@ from tickcore.qtypes import EPOCH_UNIX_NS
 from tickcore.subscriber.client import Subscriber
 from tickcore.subscriber.events import CaughtUp, Idle, Request
 from tickcore.text.constants import evaluate
-from tickcore.values import Table, string, symbol, symbols
+from tickcore.values import Dictionary, Table, string, symbol, symbols
 
 TRADE = symbol("trade")
 HOUR_NS = 3600 * 10**9
@@ -56,6 +56,35 @@ def test_every_shape_of_update_is_logged_alike(served, function, kind):
     client.request(string(""))
     for name, column in trades(range(1, 9)).columns.items():
         assert logged(plant.logs, column=name) == [cell.value for cell in column]
+
+
+@pytest.mark.parametrize("kind", [Kind.SYNC, Kind.ASYNC])
+@pytest.mark.parametrize(
+    "data",
+    [
+        q("(`A;1.5;1 2)"),
+        q("(0D00:00:01;`A`A;1.5;1 2)"),
+        q("((`A;1.5;1);(`A;1.5;2i))"),
+        q("((0D00:00:01;`A;1.5;1);(0D00:00:01;`A;1.5;2))"),
+        [
+            Dictionary(symbols(["sym", "price", "size"]), q("(`A;1.5;1)")),
+            Dictionary(symbols(["size", "time", "sym", "price"]), q("(2;0D00:00:01;`A;1.5)")),
+        ],
+    ],
+)
+def test_repeated_atoms_and_lists_of_rows_or_dictionaries_are_logged_as_columns(served, kind, data):
+    plant, client = served
+    client.write(frame(kind, call_of(".u.upd", TRADE, data)))
+    if kind is Kind.SYNC:
+        client.response()
+    assert Publisher(client).flush() == 0
+    assert [logged(plant.logs, column=name) for name in ("sym", "price", "size")] == [
+        [b"A", b"A"],
+        [1.5, 1.5],
+        [1, 2],
+    ]
+    assert min(logged(plant.logs, column="time")) >= 0
+    assert plant.status()["synced"]["trade"] == 2
 
 
 def test_qpythons_time_column_is_converted_to_the_timespan_of_the_schema(served):

@@ -18,10 +18,12 @@ cdef enum:
     LOSSY = -7
     UNEQUAL_LENGTHS = -8
     UNSTORABLE = -9
+    TOO_LARGE = -15
 
     UNARY = 101  # `::` is unary primitive number 0.
     CELL_DEPTH = 4  # How deep a cell lies in a record that holds a table.
     MAX_CELL_COLUMNS = 256
+    MAX_REPEATED_SYMBOL = 255  # In bytes. With it, what a row can take depends on the schema alone.
     SYMBOLS_AHEAD = 16  # How long before its look-up a symbol's slot starts to load.
 
 
@@ -203,3 +205,34 @@ cdef inline Py_ssize_t put_vector(
             at = put_cell(symbols, column, row, p, at, end)
         row += 1
     return at
+
+
+cdef inline bint is_atom(const uint8_t* p, Py_ssize_t at) noexcept nogil:
+    """`::` is one, as it stands for a null."""
+    return <int8_t>p[at] < 0 or p[at] == UNARY
+
+
+cdef inline Py_ssize_t put_repeated(
+    SymbolTable symbols, ColumnBuffer* column, Py_ssize_t row, Py_ssize_t count,
+    const uint8_t* p, Py_ssize_t at, Py_ssize_t end, Py_ssize_t* bytes_left,
+) noexcept nogil:
+    """An atom, `count` times. What the copies take, here or in a log, comes off `bytes_left`."""
+    cdef Py_ssize_t after = skip_value(p, at, end, CELL_DEPTH), size = after - at, copy
+    cdef uint8_t* item
+    if after < 0:
+        return after
+    bytes_left[0] -= count * max(size, <Py_ssize_t>column.width)
+    if bytes_left[0] < 0 or (count > 1 and size > MAX_REPEATED_SYMBOL + 2):
+        return TOO_LARGE
+    if not reserve_rows(column, row + max(count, 1)):
+        return NO_MEMORY
+    after = put_cell(symbols, column, row, p, at, end)
+    for copy in range(row + 1, row + count if after >= 0 else 0):
+        if column.qtype != LIST:
+            memcpy(column.values + copy * column.width, column.values + row * column.width, column.width)
+            continue
+        item = new_item(column, copy, size)
+        if not item:
+            return NO_MEMORY
+        memcpy(item, p + at, size)
+    return after

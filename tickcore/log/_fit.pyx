@@ -1,4 +1,8 @@
-"""Fits the data of an update, in any of its shapes, to a table's columns, and appends it to their buffers."""
+"""Fits the data of an update, in any of its shapes, to a table's columns, and appends it to their buffers.
+
+A general list is read as one row or as columns if it can be, and only otherwise as a list of rows or of
+dictionaries. It is columns if it has a vector where the schema has a typed column.
+"""
 
 from libc.stdint cimport int8_t
 from libc.string cimport memcmp, memcpy, memset
@@ -6,21 +10,21 @@ from libc.string cimport memcmp, memcpy, memset
 from tickcore._symbols cimport NO_MEMORY, intern_text
 from tickcore._walk cimport (
     CHAR, DICTIONARY, INVALID, LAST_VECTOR, LIST, MAX_ATTRIBUTE, SHORT, SORTED_DICTIONARY, SYMBOL, TABLE,
-    VECTOR_HEAD, read_i32, text_end, width_of,
+    VECTOR_HEAD, read_i32, skip_value, text_end, width_of,
 )
 from tickcore.log._buffers cimport reserve_row, reserve_rows
 from tickcore.log._cells cimport (
-    LOSSY, MISFIT, UNEQUAL_LENGTHS, UNSTORABLE, WRONG_TYPE, put_bare, put_cell, put_item, put_nulls,
-    put_vector, vector_count,
+    LOSSY, MISFIT, TOO_LARGE, UNEQUAL_LENGTHS, UNSTORABLE, WRONG_TYPE, is_atom, put_bare, put_cell, put_item,
+    put_nulls, put_repeated, put_vector, vector_count,
 )
 from tickcore.log._convert cimport TIME, TIMESPAN, TIMESTAMP
-from tickcore.log._frames cimport is_row
+from tickcore.log._shapes cimport holds_dictionaries, holds_rows, is_rectangle
 from tickcore.log._tables cimport MAX_COLUMNS
 
 REASONS = {
     WRONG_TYPE: "type", LOSSY: "lossy", UNEQUAL_LENGTHS: "length", UNSTORABLE: "unstorable",
     NOT_ROWS: "shape", TOO_MANY_COLUMNS: "too many", UNKNOWN_COLUMN: "unknown",
-    REPEATED_COLUMN: "repeated", DROPPED_COLUMN: "dropped",
+    REPEATED_COLUMN: "repeated", DROPPED_COLUMN: "dropped", TOO_LARGE: "too large",
 }
 
 
@@ -74,6 +78,26 @@ cdef inline int find_column(
     return -1
 
 
+cdef inline bint starts_columns(
+    TableBuffer* table, const int* places, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+) noexcept nogil:
+    """Whether the list at `at` has no atom, up to and including its first typed column."""
+    cdef int place, count = read_i32(p + at + 2)
+    at += VECTOR_HEAD
+    for place in range(count):
+        if at < 0 or at >= end or p[at] > LAST_VECTOR:
+            return False
+        if table.columns[places[place]].qtype != LIST:
+            return True
+        at = skip_value(p, at, end, 0)
+    return True
+
+
+cdef inline bint is_surely_column(ColumnBuffer* column, int qtype, Py_ssize_t length) noexcept nogil:
+    """Beside atoms, a string or `()` is likelier a mistake in one row, which must not be copied or lost."""
+    return length == 1 or (qtype != CHAR and (length > 1 or qtype == column.qtype))
+
+
 cdef class Fitter(Tables):
     """One thread at a time."""
 
@@ -81,7 +105,7 @@ cdef class Fitter(Tables):
         """Append the data at `at` and return the offset past it, or a negative status and append nothing."""
         cdef TableBuffer* table = self.tables + index
         cdef Py_ssize_t after = MISFIT
-        self.last_table, self.padded, self.stamped, self.exact = index, False, False, table.in_order
+        self.last_table, self.padded, self.stamped, self.is_loose = index, False, False, False
         if not reserve_row(table):
             after = NO_MEMORY
         elif end - at > VECTOR_HEAD and table.in_order and not (p[at] | p[at + 1]):
@@ -90,7 +114,9 @@ cdef class Fitter(Tables):
                 self.row_count, self.last_value = 1, -1
         self.is_plain_row = after >= 0
         if after < 0 and after != NO_MEMORY:
-            after = self.fit_any(table, p, at, end)
+            after = self.fit_any(table, ROW_OR_COLUMNS, p, at, end)
+            if after == MISFIT and p[at] == LIST:
+                after = self.fit_as_rows(table, p, at, end)
         if after < 0:
             self.row_count = 0
         table.row_count += self.row_count
@@ -103,13 +129,13 @@ cdef class Fitter(Tables):
         return reason if reason > MISFIT else <Py_ssize_t>MISFIT
 
     cdef Py_ssize_t fit_any(
-        self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+        self, TableBuffer* table, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         if at >= end:
             return self.refuse(SHORT, 0, 0)
         self.row_count, self.last_value = -1, -1
         if p[at] == TABLE or p[at] == DICTIONARY or p[at] == SORTED_DICTIONARY:
-            return self.fit_named(table, p, at, end)
+            return self.fit_named(table, form, p, at, end)
         if p[at] > LAST_VECTOR:
             return self.refuse(NOT_ROWS, 0, <int8_t>p[at])
         cdef Py_ssize_t count = vector_count(p, at, end), after
@@ -118,15 +144,52 @@ cdef class Fitter(Tables):
         if count > table.layout_count:
             return self.refuse(TOO_MANY_COLUMNS, 0, count)
         if not (self.stamping and count == table.layout_count - 1 and count and takes_stamp(table)):
-            return self.fit_unnamed(table, 0, p, at, end)
-        after = self.fit_unnamed(table, 1, p, at, end)
+            return self.fit_unnamed(table, 0, form, p, at, end)
+        after = self.fit_unnamed(table, 1, form, p, at, end)
         if after == MISFIT and p[at] == LIST and TIMESTAMP <= type_of(p[at + VECTOR_HEAD]) <= TIME:
             self.row_count = -1
-            return self.fit_unnamed(table, 0, p, at, end)
+            return self.fit_unnamed(table, 0, form, p, at, end)
         return after
 
+    cdef Py_ssize_t fit_as_rows(
+        self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    ) noexcept nogil:
+        """The list at `at` is neither one row nor columns. That misfit stands unless it looks like rows.
+
+        Rows of like atoms look just like columns, so they are taken only if there are too many for columns.
+        Otherwise columns with one bad value could be logged transposed.
+        """
+        cdef Misfit as_columns = self.misfit
+        cdef Py_ssize_t after
+        if skip_value(p, at, end, 0) < 0:
+            return MISFIT
+        if holds_dictionaries(p, at, end) or holds_rows(p, at, end):
+            return self.fit_each(table, p, at, end)
+        if read_i32(p + at + 2) > max(table.layout_count, table.column_count) and is_rectangle(p, at, end):
+            after = self.fit_each(table, p, at, end)
+            if after == NO_MEMORY or (after >= 0 and not self.padded):
+                return after
+        self.misfit = as_columns
+        return MISFIT
+
+    cdef Py_ssize_t fit_each(
+        self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    ) noexcept nogil:
+        """Each item of the general list at `at` as one row."""
+        cdef Py_ssize_t first_row = table.row_count, count = read_i32(p + at + 2)
+        cdef bint padded = False
+        at += VECTOR_HEAD
+        while at >= 0 and table.row_count < first_row + count:
+            at = self.fit_any(table, ROW, p, at, end) if reserve_row(table) else self.refuse(NO_MEMORY, 0, 0)
+            if at >= 0 and self.row_count != 1:
+                at = self.refuse(NOT_ROWS, 0, LIST)
+            padded |= self.padded
+            table.row_count += 1
+        table.row_count, self.row_count, self.padded, self.is_loose = first_row, count, padded, True
+        return at
+
     cdef Py_ssize_t fit_unnamed(
-        self, TableBuffer* table, int first, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+        self, TableBuffer* table, int first, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """Values for the layout's columns from `first` on."""
         cdef int place, count = read_i32(p + at + 2)
@@ -136,7 +199,7 @@ cdef class Fitter(Tables):
             if table.layout[place] < 0:
                 return self.refuse(DROPPED_COLUMN, place, 0)
             table.columns[table.layout[place]].filled = True
-        at = self.put_values(table, table.layout + first, False, p, at, end)
+        at = self.put_values(table, table.layout + first, form, p, at, end)
         if at < 0:
             return at
         self.given_count = first + count
@@ -144,7 +207,7 @@ cdef class Fitter(Tables):
         return self.fill_missing(table, first) or at
 
     cdef Py_ssize_t fit_named(
-        self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+        self, TableBuffer* table, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """A dictionary, a table, or the two tables of a keyed one."""
         cdef int places[MAX_COLUMNS]
@@ -152,7 +215,8 @@ cdef class Fitter(Tables):
         cdef Py_ssize_t count, after
         cdef bint is_keyed = p[at] != TABLE and end - at > 1 and p[at + 1] == TABLE
         cdef bint is_table = is_keyed or p[at] == TABLE
-        self.exact = False
+        if is_table and form == ROW:
+            return self.refuse(NOT_ROWS, 0, LIST)
         for place in range(table.column_count):
             table.columns[place].filled = False
         at += is_keyed
@@ -184,42 +248,70 @@ cdef class Fitter(Tables):
                 return self.refuse(after, 0, 0)
             if after != count or (is_table and p[at] != LIST):
                 return self.refuse(NOT_ROWS, 0, DICTIONARY)
-            at = self.put_values(table, places, is_table, p, at, end)
+            at = self.put_values(table, places, COLUMNS if is_table else form, p, at, end)
             if at < 0:
                 return at
         return self.fill_missing(table, self.stamping and takes_stamp(table)) or at
 
     cdef Py_ssize_t put_values(
-        self, TableBuffer* table, const int* places, bint is_table,
+        self, TableBuffer* table, const int* places, Form form,
         const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """The list or vector at `at`, whose head is sound, has a cell or a column for each of `places`."""
         cdef int qtype = p[at], count = read_i32(p + at + 2), place, found
+        cdef Py_ssize_t start = at, after
         cdef ColumnBuffer* column
-        cdef bint one_row = qtype != LIST or not is_table and is_row(p, at, end, table, places)
         if qtype != LIST and qtype != SYMBOL and not width_of(qtype):
             return self.refuse(INVALID, 0, 0)
-        if qtype != LIST:
-            self.last_value, self.exact = at, False
+        if form == COLUMNS or (form != ROW and qtype == LIST and starts_columns(table, places, p, at, end)):
+            if self.row_count < 0:
+                self.row_count = max(vector_count(p, at + VECTOR_HEAD, end), 0) if count else 0
+            return self.put_columns(table, places, form, p, at, end)
+        self.row_count, self.last_value = count > 0, at
         at += VECTOR_HEAD
-        if self.row_count < 0:
-            self.row_count = 0 if not count else 1 if one_row else max(vector_count(p, at, end), 0)
         for place in range(count):
             if at >= end:
                 return self.refuse(SHORT, 0, 0)
             column, found = table.columns + places[place], -qtype
             if qtype != LIST:
-                at = put_bare(self.symbols, column, table.row_count, qtype, p, at, end)
+                after = put_bare(self.symbols, column, table.row_count, qtype, p, at, end)
             else:
                 found, self.last_value = <int8_t>p[at], at
-                self.exact &= type_of(p[at]) == column.qtype or (one_row and column.qtype == LIST)
-                if one_row:
-                    at = put_cell(self.symbols, column, table.row_count, p, at, end)
-                else:
-                    at = put_vector(self.symbols, column, table.row_count, self.row_count, p, at, end, &found)
+                after = put_cell(self.symbols, column, table.row_count, p, at, end)
+            if after == WRONG_TYPE and form != ROW and LIST <= found <= LAST_VECTOR:
+                self.row_count = max(vector_count(p, at, end), 0)
+                if is_surely_column(column, found, self.row_count):
+                    return self.put_columns(table, places, form, p, start, end)
+            if after < 0:
+                return self.refuse(after, places[place], found)
+            at = after
+        return at
+
+    cdef Py_ssize_t put_columns(
+        self, TableBuffer* table, const int* places, Form form,
+        const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    ) noexcept nogil:
+        """The general list at `at` has a column of `row_count` values, or an atom, for each of `places`."""
+        cdef int count = read_i32(p + at + 2), place, found, doubted_place = 0, doubted_type = LIST
+        cdef Py_ssize_t row = table.row_count, bytes_left = MAX_REPEATED_BYTES
+        cdef bint repeats = False, is_sure = False
+        cdef ColumnBuffer* column
+        at += VECTOR_HEAD
+        for place in range(count):
+            if at >= end:
+                return self.refuse(SHORT, 0, 0)
+            column, found, self.last_value = table.columns + places[place], <int8_t>p[at], at
+            if form != COLUMNS and is_atom(p, at):
+                repeats = self.is_loose = True
+                at = put_repeated(self.symbols, column, row, self.row_count, p, at, end, &bytes_left)
+            else:
+                if not is_sure and column.qtype != LIST:
+                    is_sure = is_surely_column(column, found, self.row_count)
+                    doubted_place, doubted_type = places[place], found
+                at = put_vector(self.symbols, column, row, self.row_count, p, at, end, &found)
             if at < 0:
                 return self.refuse(at, places[place], found)
-        return at
+        return self.refuse(WRONG_TYPE, doubted_place, doubted_type) if repeats and not is_sure else at
 
     cdef Py_ssize_t fill_missing(self, TableBuffer* table, bint stamp) noexcept nogil:
         """Nulls for the columns left out, but the time for the first if `stamp`. Returns 0."""
@@ -231,7 +323,6 @@ cdef class Fitter(Tables):
             column = table.columns + place
             if column.filled:
                 continue
-            self.exact = False
             if place or not stamp:
                 if put_nulls(self.symbols, column, table.row_count, self.row_count):
                     return self.refuse(NO_MEMORY, 0, 0)

@@ -5,10 +5,8 @@ from libc.string cimport memchr, memcmp
 
 from tickcore._symbols cimport SymbolTable
 from tickcore._walk cimport (
-    CHAR, DICTIONARY, LAST_VECTOR, LIST, SORTED_DICTIONARY, SYMBOL, TABLE, VECTOR_HEAD, read_i32, skip_value,
-    text_end,
+    CHAR, DICTIONARY, LIST, SORTED_DICTIONARY, SYMBOL, TABLE, VECTOR_HEAD, read_i32, skip_value, text_end,
 )
-from tickcore.log._buffers cimport TableBuffer
 from tickcore.log._convert cimport BYTE
 
 cdef enum:
@@ -94,32 +92,3 @@ cdef inline Py_ssize_t skip_callless(
         at = skip_callless(functions, p, at, end) if table_name_at(functions, p, at, end) < 0 else -1
         count -= 1
     return at
-
-
-cdef inline bint is_row(
-    const uint8_t* p, Py_ssize_t at, Py_ssize_t end, TableBuffer* table, const int* places
-) noexcept nogil:
-    """Whether the list at `at` is one row, not columns. Its first typed column tells, or else any atom."""
-    cdef int place, count = read_i32(p + at + 2)
-    at += VECTOR_HEAD
-    for place in range(count):
-        if at < 0 or at >= end or p[at] > LAST_VECTOR:
-            return True
-        if table and table.columns[places[place]].qtype != LIST:
-            return False
-        at = skip_value(p, at, end, 0)
-    return False
-
-
-cdef inline Py_ssize_t count_rows(const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
-    """The rows in an update's data, by its shape alone. `skip_value` has passed it."""
-    cdef bint is_table = False
-    if p[at] == DICTIONARY or p[at] == SORTED_DICTIONARY:
-        at = at + 1 if p[at + 1] == TABLE else skip_value(p, at + 1, end, 0)
-    if p[at] == TABLE:
-        is_table, at = True, skip_value(p, at + 3, end, 0)
-    if p[at] > LAST_VECTOR or not read_i32(p + at + 2):
-        return 0
-    if p[at] != LIST or p[at + VECTOR_HEAD] > LAST_VECTOR or not is_table and is_row(p, at, end, NULL, NULL):
-        return 1
-    return read_i32(p + at + VECTOR_HEAD + 2)

@@ -12,9 +12,9 @@ from tickcore._walk cimport (
 from tickcore.log._buffers cimport TableBuffer
 from tickcore.log._fit cimport NAME_BYTES, Fitter, Misfit
 from tickcore.log._frames cimport (
-    LOOKAHEAD_BYTES, MAX_FUNCTION_BYTES, count_rows, find_update, function_name, is_call, skip_callless,
-    table_name_at,
+    LOOKAHEAD_BYTES, MAX_FUNCTION_BYTES, find_update, function_name, is_call, skip_callless, table_name_at,
 )
+from tickcore.log._shapes cimport column_length, count_rows, holds_dictionaries, holds_rows
 from tickcore.log._streak cimport fit_streak
 
 cdef enum:
@@ -65,6 +65,12 @@ cdef struct Run:
     int64_t table
     int64_t sequence
     int64_t row_count
+
+
+cdef inline bint names_columns(const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
+    if p[at] == LIST:
+        return holds_dictionaries(p, at, end)
+    return p[at] in (TABLE, DICTIONARY, SORTED_DICTIONARY)
 
 
 @cython.final
@@ -178,6 +184,8 @@ cdef class Scanner:
     cdef inline Py_ssize_t soft_part(self, const uint8_t* p, Py_ssize_t at) noexcept nogil:
         """Where a record that fits could begin to hide another; -1 if its types leave no room for one."""
         cdef Py_ssize_t last = self.fitter.last_value
+        if self.fitter.is_loose:
+            return at
         if last >= 0 and self.fitter.row_count == 1 and p[last] in (LIST, TABLE, DICTIONARY):
             return at
         return last
@@ -241,7 +249,7 @@ cdef class Scanner:
         elif self.tallies[table].action == SKIP:
             self.count(table, 1, count_rows(p, data, after))
             return PAUSED
-        elif self.tallies[table].action == ADOPT and p[data] in (TABLE, DICTIONARY, SORTED_DICTIONARY):
+        elif self.tallies[table].action == ADOPT and names_columns(p, data, after):
             return NEW_TABLE
         else:
             misfit = self.note(at, after, UNKNOWN_TABLE, table)
@@ -313,6 +321,18 @@ cdef class Scanner:
 
 def begins_with_call(const uint8_t[::1] data not None):
     return is_call(&data[0], 0, len(data))
+
+
+def shape_of(const uint8_t[::1] data not None):
+    """What an encoded general list looks like, with no schema to go by."""
+    cdef const uint8_t* p = &data[0]
+    if skip_value(p, 0, len(data), 0) < 0 or p[0] != LIST:
+        raise ValueError("not a general list")
+    if holds_dictionaries(p, 0, len(data)):
+        return "dictionaries"
+    if holds_rows(p, 0, len(data)):
+        return "rows"
+    return "row" if column_length(p, 0, len(data)) < 0 else "columns"
 
 
 def count_values(const uint8_t[::1] data not None):

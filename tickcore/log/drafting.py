@@ -14,7 +14,7 @@ from tickcore.log.aside import Aside
 from tickcore.log.findings import Finding
 from tickcore.log.reader import LogReader
 from tickcore.log.records import UPDATE_FUNCTIONS, split_records
-from tickcore.log.shapes import column_types, named_columns
+from tickcore.log.shapes import column_types, named_columns, updates_in
 from tickcore.log.sources import schema_of
 from tickcore.qtypes import QType
 from tickcore.schema import ColumnSchema, Schema, TableSchema, is_plain_name
@@ -64,7 +64,9 @@ class _Sampler(Aside):
         return {name: TableSchema(name, tuple(columns)) for name, columns in self.columns.items() if columns}
 
     def keep_rejected(self, log: str, records: Bytes) -> None:
-        for _, record in islice(split_records(bytes(records)), min(self.samples_left, _SAMPLES_A_STEP)):
+        for _, record in islice(split_records(bytes(records)), _SAMPLES_A_STEP):
+            if self.samples_left <= 0:
+                return
             self.samples_left -= 1
             with suppress(DataError, QError):
                 self._learn(wire.decode(record))
@@ -75,9 +77,15 @@ class _Sampler(Aside):
         if not is_plain_name(name := text_of(record[1]) or ""):
             return
         columns, guessed = self.columns.setdefault(name, []), self.guessed.setdefault(name, [])
-        if named := named_columns(record[2]):
+        updates = updates_in(record[2])
+        self.samples_left -= len(updates) - 1
+        for data in updates:
+            self._learn_data(columns, guessed, data)
+
+    def _learn_data(self, columns: list[ColumnSchema], guessed: list[str], data: Value) -> None:
+        if named := named_columns(data):
             self._learn_names(columns, guessed, named)
-        for place, qtype in enumerate(column_types(record[2])[:COLUMN_LIMIT]):
+        for place, qtype in enumerate(column_types(data)[:COLUMN_LIMIT]):
             if place == len(columns):
                 columns.append(ColumnSchema(_guess_name(columns, qtype), qtype))
                 guessed.append(columns[-1].name)

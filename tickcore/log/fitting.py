@@ -116,7 +116,7 @@ class TableFitter(Fitter):
             case "repeated":
                 fault = "is named twice in the update"
             case "length":
-                fault = "differs in length from the update's first column"
+                fault = "differs in length from the update's other columns"
             case "type" if columns[place].qtype is QType.LIST or -found == columns[place].qtype:
                 fault = f"is a single {_describe_type(found)} where the update's other columns are lists"
             case "type":
@@ -125,6 +125,8 @@ class TableFitter(Fitter):
             case "lossy":
                 wanted, given = columns[place].qtype.label, _describe_type(-abs(found))
                 fault = f"is {wanted} in the schema, which cannot hold a {given} value in the update"
+            case "too large":
+                fault = "is an atom that is too large to repeat for every row. Send it as a column"
             case "unstorable":
                 fault = "holds a function, an error or a misshapen table, which cannot be saved"
             case _:
