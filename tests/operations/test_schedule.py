@@ -1,12 +1,12 @@
 import shutil
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from hdb.store import Store
 from logrecovery.process import recover_once
-from logrecovery.schedule import cron
+from logrecovery.schedule import cron, every
 from logrecovery.watcher import Watcher
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port
@@ -32,6 +32,10 @@ def runs(expression, after, count, zone="UTC"):
         ("7", "Sun Sun"),
         ("5-7", "Sun Fri Sat Sun"),
         ("fri-mon", "Sun Mon Fri Sat"),
+        ("mon-sun", "Sun Mon Tue"),
+        ("fri-mon/2", "Sun Fri Sun"),
+        ("2-2", "Tue Tue"),
+        ("1/2", "Sun Mon Wed Fri Sun"),
         ("*/2", "Sun Tue Thu Sat Sun"),
         ("2,sat", "Tue Sat Tue"),
     ],
@@ -39,6 +43,34 @@ def runs(expression, after, count, zone="UTC"):
 def test_weekdays_are_numbered_as_in_cron(weekdays, expected):
     found = runs(f"0 1 * * {weekdays}", "2024-01-07T00:00Z", len(expected.split()))
     assert " ".join(f"{run:%a}" for run in found) == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("0 0 1 jan-dec/3 *", "24-04-01 24-07-01 24-10-01 25-01-01"),
+        ("0 0 1 feb/5 *", "24-02-01 24-07-01 24-12-01 25-02-01"),
+        ("0 0 1 JAN-3 *", "24-02-01 24-03-01 25-01-01"),
+        ("0 0 1 */12 *", "25-01-01 26-01-01"),
+        ("*/60 */24 * * *", "24-01-08 24-01-09"),
+        ("0 0 */2 * mon", "24-01-15 24-01-29 24-02-05"),
+        ("0 0 L * *", "24-01-31 24-02-29"),
+        ("0 0 29 2 *", "24-02-29 28-02-29"),
+        ("@yearly", "25-01-01 26-01-01"),
+        ("@annually", "25-01-01 26-01-01"),
+        ("@monthly", "24-02-01 24-03-01"),
+        ("@weekly", "24-01-14 24-01-21"),
+    ],
+)
+def test_names_steps_and_shorthands_mean_what_they_do_in_cron(expression, expected):
+    found = runs(expression, "2024-01-07T00:00Z", len(expected.split()))
+    assert " ".join(f"{run:%y-%m-%d}" for run in found) == expected
+
+
+def test_an_interval_falls_on_its_multiples_and_always_after_now():
+    schedule = every(timedelta(seconds=90))
+    found = [schedule(datetime.fromisoformat(f"2024-01-02T00:{now}Z")) for now in ("01:29.9", "01:30")]
+    assert [f"{run:%M:%S}" for run in found] == ["01:30", "03:00"]
 
 
 def test_either_day_field_will_do_when_both_are_set():
@@ -57,7 +89,10 @@ def test_a_daily_time_runs_once_a_day_when_the_clocks_change(expression, after, 
     assert [f"{run:%d %H:%M}" for run in runs(expression, after, 3, "America/New_York")] == expected
 
 
-@pytest.mark.parametrize("expression", ["daily", "0 0 * *", "61 0 * * *", "0 0 * * 8", "0 0 30 2 *"])
+@pytest.mark.parametrize(
+    "expression",
+    ["daily", "0 0 * *", "61 0 * * *", "0 0 * * 8", "0 0 30 2 *", "0 0 0 * * *", "@reboot", "0 0 1 janx *"],
+)
 def test_a_bad_expression_is_refused(site, expression):
     with pytest.raises(UsageError, match="not a cron expression"):
         site.parameters(schedule=expression)
