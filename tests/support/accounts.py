@@ -6,7 +6,7 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.needs import need
+from tests.support.needs import need, program
 
 OTHER, THIRD, READERS = 60_001, 60_002, 60_003
 """Two accounts and a group. They need no names."""
@@ -62,10 +62,12 @@ def as_account(uid, work, groups=()):
 def with_own_mounts(work):
     """Whatever `work` mounts is seen by nobody else, and ends with it."""
 
+    mount = program("mount")
+
     def unshare():
         if ctypes.CDLL(None).unshare(_CLONE_NEWNS):
             return False
-        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        subprocess.run([mount, "--make-rprivate", "/"], check=True)
         return True
 
     need(_outcome_of(unshare), "this account may not make a mount namespace")
