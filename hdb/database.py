@@ -83,7 +83,10 @@ class Database(Mapping[str, StoredSource]):
         committed = {to_q_date(day): each for day, each in days.items() if each.manifest.tables}
         self.dates = [from_q_date(date) for date in committed]
         for each in committed.values():
-            self._makers |= {name: partial(IntradaySource, name, committed) for name in each.manifest.tables}
+            self._makers |= {
+                name: partial(IntradaySource, name, committed, folders[0].parent)
+                for name in each.manifest.tables
+            }
 
     def _add_partitioned(self, found: dict[str, list[Path]]) -> None:
         field, keys = partition_keys(found)

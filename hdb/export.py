@@ -29,6 +29,8 @@ from tickquery.source import DATE
 
 ROW_GROUP_ROWS = 1 << 17
 
+_PARTITION = "partition"
+_OTHER_KEY = {DATE: _PARTITION, _PARTITION: DATE}
 _STATE = StoredFormat("Parquet export", 1)
 _SHAPE_KEY, _ROWS_KEY = b"retick:shape", b"retick:rows"
 """In each file's footer: hashes of its schema, and of the partition that it was made from."""
@@ -109,8 +111,9 @@ class _TableExport:
             sampled = self._form.fields.get(wide.name)
             if sampled is not None and wide.metadata[TYPE_KEY] in (ENCODED, sampled.metadata[TYPE_KEY]):
                 self._form = self._form.with_field(wide)
-        # Readers take the date from the folder's name, and refuse a second one.
-        self._columns = [name for name in source.schema.column_names if name != DATE or source.dates is None]
+        self._columns = source.schema.column_names
+        # Readers make a column of the folders' names, which would hide a stored one of that name.
+        self._key = _PARTITION if DATE in self._columns else DATE
 
     def run(self, days: Collection[datetime.date] | None, done: Exported) -> None:
         chosen = set(map(to_q_date, days or ()))
@@ -135,12 +138,14 @@ class _TableExport:
 
     def _export(self, date: int | None, is_chosen: bool, schema: pa.Schema, done: Exported) -> None:
         """A date that is not chosen is written only if its file has another schema, which readers refuse."""
-        partition = "" if date is None else f"{DATE}={from_q_date(date)}/"
+        partition = "" if date is None else f"{self._key}={from_q_date(date)}/"
         name = f"{self._name}/{partition}data.parquet"
         path = self._out / name
         shape = _hash([(each.name, str(each.type), each.metadata) for each in schema])
         found = _stamps_in(path)
-        if not is_chosen and found.get(_SHAPE_KEY, shape) == shape:
+        keyed_otherwise = self._out / self._name / partition.replace(self._key, _OTHER_KEY[self._key], 1)
+        is_rekeyed = date is not None and bool(_stamps_in(keyed_otherwise / path.name))
+        if not (is_chosen or is_rekeyed) and found.get(_SHAPE_KEY, shape) == shape:
             return
         try:
             if not (files := self._source.stamp(date)):
@@ -150,8 +155,10 @@ class _TableExport:
             stamps = {_SHAPE_KEY: shape, _ROWS_KEY: rows}
             if found == stamps:
                 done.unchanged.append(name)
-                return
-            done.written[name] = self._write(path, schema, stamps, in_sym_order(self._source, date))
+            else:
+                done.written[name] = self._write(path, schema, stamps, in_sym_order(self._source, date))
+            if is_rekeyed:
+                self._fs.remove(keyed_otherwise)
         except Misfit:
             raise
         except DataError as error:

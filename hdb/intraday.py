@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -28,6 +29,7 @@ from tickcore.errors import UsageError
 from tickcore.fs import DISK, PRIVATE_FOLDER, FileSystem
 from tickcore.qtypes import date_name
 from tickcore.schema import SYM, TableSchema
+from tickcore.sequences import Spans, extents, union
 from tickcore.values import Array
 
 
@@ -105,14 +107,15 @@ class IntradayWriter:
     def commit(
         self,
         log: SourceLog,
-        sequences: Mapping[str, tuple[int, int] | None],
+        spans: Mapping[str, Spans],
         incomplete: Collection[str] = (),
         notes: dict[str, Any] | None = None,
         syms: Sequence[str] = (),
+        lost_counts: Mapping[str, int] | None = None,
     ) -> None:
         """Make what was appended durable and visible, all at once.
 
-        `sequences` has each table's range in this log, and `syms` the filter that it was replayed with.
+        `spans` has each table's rows in this log, and `syms` the filter that it was replayed with.
         """
         before = self.manifest
         for name in before.tables.keys() - self._tables.keys():
@@ -120,10 +123,16 @@ class IntradayWriter:
         tables = {}
         for name, appender in self._tables.items():
             table, earlier = appender.appended(), before.tables.get(name)
-            sequence, is_unbroken = _extended(earlier, sequences.get(name))
+            held = union([*table.spans, *spans.get(name, ())])
             is_same_filter = earlier is None or set(earlier.syms) == set(syms)
-            is_complete = table.is_complete and is_unbroken and is_same_filter and name not in incomplete
-            tables[name] = replace(table, sequence=sequence, is_complete=is_complete, syms=tuple(syms))
+            is_whole = held == extents(held) and is_same_filter and name not in incomplete
+            tables[name] = replace(
+                table,
+                spans=held,
+                is_complete=table.is_complete and is_whole,
+                syms=tuple(syms),
+                lost_count=table.lost_count + (lost_counts or {}).get(name, 0),
+            )
         self.enumerate([])
         after = IntradayManifest(
             tables, (*before.commits, Commit(log, notes or {})), len(read_names(self.folder / SYM))
@@ -137,15 +146,15 @@ class IntradayWriter:
         self.manifest, self._tables, self._is_marked = after, {}, False
 
 
-def _extended(
-    earlier: IntradayTable | None, added: tuple[int, int] | None
-) -> tuple[tuple[int, int] | None, bool]:
-    """A table's range once a log's is added to it, and whether the one follows on from the other."""
-    if earlier is None or (earlier.sequence is None and not earlier.row_count):
-        return added, True
-    if earlier.sequence is None or added is None:
-        return earlier.sequence, True
-    return (earlier.sequence[0], added[1]), added[0] == earlier.sequence[1]
+def displace_intraday(directory: Path, day: datetime.date, fs: FileSystem = DISK) -> Path:
+    """Move a date out of sight, to a folder that is itself an intraday directory, and give that folder."""
+    folder = _day_folder(directory, day)
+    with hold_lock(fs, directory, folder.name):
+        places = (directory / PRIVATE_FOLDER / "displaced" / str(number) for number in itertools.count(1))
+        place = next(place for place in places if not (place / folder.name).exists())
+        fs.ensure_folder(place)
+        fs.rename(folder, place / folder.name)
+    return place
 
 
 def clear_intraday(directory: Path, day: datetime.date, fs: FileSystem = DISK) -> None:

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from hdb.layout import date_of, folder_names
-from hdb.manifest import SourceLog
+from hdb.manifest import SourceLog, spans_of_version_1
 from tickcore.fs import PRIVATE_FOLDER, FileSystem
 from tickcore.schema import TableSchema
+from tickcore.sequences import Spans, spans_from_json
 from tickcore.stored import StoredFormat
 from tickcore.values import Array
 
-_FORMAT = StoredFormat("intraday manifest", 1)
+_FORMAT = StoredFormat("intraday manifest", 2)
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class IntradayTable:
     schema: TableSchema
     counts: Array
     companion_bytes: dict[str, Array] = field(default_factory=dict)
-    sequence: tuple[int, int] | None = None
+    spans: Spans = ()
     is_complete: bool = True
     syms: tuple[str, ...] = ()
+    lost_count: int = 0
 
     @property
     def row_count(self) -> int:
@@ -49,9 +51,10 @@ class IntradayTable:
             "schema": self.schema.to_json(),
             "counts": _spaced(self.counts),
             "companion_bytes": {name: _spaced(sizes) for name, sizes in self.companion_bytes.items()},
-            "sequence": self.sequence,
+            "spans": self.spans,
             "is_complete": self.is_complete,
             "syms": self.syms,
+            "lost_count": self.lost_count,
         }
 
     @classmethod
@@ -60,9 +63,10 @@ class IntradayTable:
             TableSchema.from_json(document["schema"]),
             _unspaced(document["counts"]),
             {name: _unspaced(sizes) for name, sizes in document["companion_bytes"].items()},
-            document["sequence"] and tuple(document["sequence"]),
+            spans_from_json(document.get("spans", ())) or spans_of_version_1(document.get("sequence")),
             document["is_complete"],
             tuple(document["syms"]),
+            document.get("lost_count", 0),
         )
 
 

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from hdb.drift import conform
 from hdb.intraday_reader import IntradayDay
 from hdb.manifest import Origin
 from hdb.pinned import StaleError
 from hdb.sources import DatedSource
 from tickcore import wire
-from tickcore.qtypes import Attribute, QType, from_q_date
-from tickcore.schema import SYM, ColumnSchema
+from tickcore.drift import conform
+from tickcore.qtypes import Attribute, QType
+from tickcore.schema import SYM, ColumnSchema, TableSchema
 from tickcore.values import Array, Column, Symbols, Table, Vector
 
 
 class IntradaySource(DatedSource):
     """Committed rows in the order that the HDB will have them: by sym, then as logged."""
 
-    def __init__(self, name: str, days: Mapping[int, IntradayDay]) -> None:
+    def __init__(self, name: str, days: Mapping[int, IntradayDay], root: Path) -> None:
         self._days = {date: day for date, day in days.items() if name in day.manifest.tables}
+        self.root = root
         self.dates = sorted(days)
         self.schema = self._days[max(self._days)].manifest.tables[name].schema
 
+    def schema_on(self, date: int) -> TableSchema | None:
+        return self._days[date].manifest.tables[self.schema.name].schema if date in self._days else None
+
     def row_count(self, date: int | None) -> int:
+        self.require_whole(date)
         return self._days[date].manifest.tables[self.schema.name].row_count if date in self._days else 0
 
     def stamp(self, date: int | None) -> object:
@@ -33,25 +38,34 @@ class IntradaySource(DatedSource):
     def known_syms(self, date: int | None) -> list[bytes] | None:
         return self._days[date].names if date in self._days else []
 
-    def on_date(self, date: int) -> DatedSource | None:
-        return IntradaySource(self.schema.name, {date: self._days[date]}) if date in self._days else None
+    def holds(self, date: int) -> bool:
+        return date in self._days
 
-    def origins(self) -> dict[datetime.date, Origin | None]:
-        origins: dict[datetime.date, Origin | None] = {}
-        for date in self._days.keys() & set(self.dates):
-            manifest = self._days[date].manifest
-            table, logs = manifest.tables[self.schema.name], tuple(commit.log for commit in manifest.commits)
-            origins[from_q_date(date)] = Origin(
-                logs, table.sequence, is_complete=table.is_complete, syms=table.syms
-            )
-        return dict(sorted(origins.items()))
+    def origin(self, date: int) -> Origin | None:
+        if date not in self._days:
+            return None
+        manifest = self._days[date].manifest
+        table = manifest.tables[self.schema.name]
+        return Origin(
+            tuple(commit.log for commit in manifest.commits),
+            table.spans,
+            is_complete=table.is_complete,
+            syms=table.syms,
+            lost_count=table.lost_count,
+            schema=table.schema,
+        )
 
     def scan(
         self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None
     ) -> Iterator[Table]:
         if date not in self._days:
             return
+        self.require_whole(date)
         day, name = self._days[date], self.schema.name
+        if syms is not None and not day.manifest.tables[name].schema.has_syms:
+            if b"" not in syms:
+                return
+            syms = None
         stored = day.manifest.tables[name].schema.columns
         present = [column for column in stored if column.name in columns] or stored[:1]
         try:
@@ -59,7 +73,7 @@ class IntradaySource(DatedSource):
                 piece = {
                     each.name: _typed(each, day.read(name, each.name, batch), day.names) for each in present
                 }
-                yield conform(Table(piece), self.schema, columns, day.folder / name)
+                yield conform(Table(piece), self.schema, columns, day.folder)
         except FileNotFoundError as error:
             raise StaleError(
                 f"{error.filename} has been cleared since the database was loaded. Reload it."

@@ -12,37 +12,75 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hdb.splay import examine
 from tickcore.fs import PRIVATE_FOLDER, FileSystem
+from tickcore.schema import TableSchema
+from tickcore.sequences import UNNAMED, Span, Spans, extents, row_count_in, spans_from_json
 from tickcore.stored import StoredFormat
 
-_FORMAT = StoredFormat("partition manifest", 1)
+_FORMAT = StoredFormat("partition manifest", 2)
 
 
 @dataclass(frozen=True)
 class SourceLog:
+    """`history` tells apart logs of one name, as a new log folder or a promoted spare has."""
+
     name: str
     size_bytes: int
     digest: str = ""
+    history: str = UNNAMED
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`syms` is the sym filter, if any. `is_complete` is false if a hook or damage kept other rows out."""
+    """`syms` is the sym filter, if any. `is_complete` is false if a hook or damage may have kept rows out."""
 
     logs: tuple[SourceLog, ...] = ()
-    sequence: tuple[int, int] | None = None
+    spans: Spans = ()
+    """The logged rows that it was made from. Empty if the logs did not number them."""
     filters: dict[str, Any] = field(default_factory=dict)
     hooks: dict[str, Any] = field(default_factory=dict)
     is_finished: bool = False
     is_complete: bool = True
     notes: dict[str, Any] = field(default_factory=dict)
     syms: tuple[str, ...] = ()
+    lost_count: int = 0
+    """How many rows of `spans` could not be read from the logs."""
+    schema: TableSchema | None = None
+    """As declared: an untyped column may have been saved as a vector."""
+
+    @property
+    def missing_count(self) -> int:
+        """The rows that the sequence numbers show it to lack: those lost, and those of missing logs."""
+        return self.lost_count + row_count_in(extents(self.spans)) - row_count_in(self.spans)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"schema": self.schema and self.schema.to_json()}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Origin:
-        logs = tuple(SourceLog(**log) for log in document["logs"])
-        sequence = document["sequence"] and tuple(document["sequence"])
-        return cls(**{**document, "logs": logs, "sequence": sequence, "syms": tuple(document["syms"])})
+        converted: dict[str, Any] = {
+            "logs": tuple(SourceLog(**log) for log in document["logs"]),
+            "spans": spans_from_json(document["spans"]),
+            "syms": tuple(document["syms"]),
+            "schema": document["schema"] and TableSchema.from_json(document["schema"]),
+        }
+        return cls(**document | converted)
+
+
+def spans_of_version_1(sequence: list[int] | None) -> Spans:
+    return (Span(UNNAMED, *sequence),) if sequence else ()
+
+
+def _upgraded(record: dict[str, Any], table: Path) -> dict[str, Any]:
+    """Version 1 had one range of sequence numbers, and did not count the rows that were lost."""
+    origin = dict(record["origin"])
+    if "sequence" not in origin:
+        return record
+    spans = spans_of_version_1(origin.pop("sequence"))
+    is_damaged = spans and not (origin["is_complete"] or origin["syms"] or origin["hooks"])
+    lost_count = max(row_count_in(spans) - examine(table).row_count, 0) if is_damaged else 0
+    return record | {"origin": origin | {"spans": spans, "lost_count": lost_count, "schema": None}}
 
 
 def file_sizes(table: Path) -> dict[str, int]:
@@ -55,7 +93,7 @@ def file_sizes(table: Path) -> dict[str, int]:
 
 
 def record_of(origin: Origin, table: Path) -> dict[str, Any]:
-    return {"origin": asdict(origin), "files": file_sizes(table)}
+    return {"origin": origin.to_json(), "files": file_sizes(table)}
 
 
 def _inode(folder: Path) -> int | None:
@@ -95,7 +133,7 @@ class Manifest:
             with _FORMAT.parsing(self._path):
                 recorded = (self._landed(document) or document)["tables"]
                 valid = {
-                    name: record
+                    name: _upgraded(record, self._partition / name)
                     for name, record in recorded.items()
                     if only in (None, name) and record["files"] == file_sizes(self._partition / name)
                 }

@@ -38,6 +38,10 @@ class StaleError(DataError):
     """Rows that a snapshot holds have since left the disk. A new snapshot has what replaced them."""
 
 
+class HalfWritten(DataError):
+    """A table's columns cannot even be listed."""
+
+
 @dataclass(frozen=True)
 class Shared:
     """What the tables of one snapshot have in common."""
@@ -102,10 +106,13 @@ class PinnedTable:
         while True:
             self._version = _version(folder)
             if self._version is None:
-                raise DataError(
+                raise HalfWritten(
                     f"{folder} is half-written: it has no {COLUMN_LIST}. Recover its partition again."
                 )
-            self.column_names = read_column_names(folder)
+            try:
+                self.column_names = read_column_names(folder)
+            except DataError as error:
+                raise HalfWritten(str(error)) from error
             if self.is_live():
                 break
 

@@ -47,7 +47,8 @@ class SavedTier(Tier):
         self._snapshot = self._load()
 
     def _load(self) -> Snapshot:
-        self._was_there |= self._folder.exists()
+        # Intraday data can be made again, and a gateway knows which rows it should hold.
+        self._was_there = self._folder.exists() or (self._was_there and self._tier == HDB)
         database = Database(self._folder) if self._was_there else None
         if database is None:
             log.warning("%s does not exist yet. It is served as empty until a reload finds it.", self._folder)
@@ -59,7 +60,7 @@ class SavedTier(Tier):
             database = None
         elif self._tier == HDB and database.is_intraday:
             raise UsageError(f"{self._folder} is an intraday directory. Serve it with DS_IHDB.")
-        snapshot = Snapshot(self._tier, database, self._expected)
+        snapshot = Snapshot(self._tier, self._folder, database, self._expected)
         if self._tier == INTRADAY_HDB:
             # The folder empties each night, and its tables must not vanish with their rows.
             self._expected = snapshot.holdings.schemas

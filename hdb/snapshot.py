@@ -4,13 +4,15 @@ import datetime
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hdb.database import Database
+from hdb.losses import read_accepted
 from hdb.manifest import Origin
 from tickcore.errors import DataError
 from tickcore.qtypes import to_q_date
 from tickcore.schema import Schema, TableSchema
-from tickcore.tiers import Holding, Holdings, stale
+from tickcore.tiers import Holding, Holdings, incomplete, stale
 from tickcore.values import Table
 from tickquery.source import TableSource
 
@@ -36,26 +38,60 @@ class _EmptyTable(TableSource):
 class Snapshot:
     """Tables in `expected` that the database lacks are shown empty. A missing folder is no database."""
 
-    def __init__(self, tier: str, database: Database | None, expected: Schema) -> None:
+    def __init__(self, tier: str, folder: Path, database: Database | None, expected: Schema) -> None:
         self._database = database
         self.dates = database.dates if database else []
-        self.faults: list[str] = []
-        parts = tuple(parts_of(database)) if database else ()
+        self._faults: list[str] = []
+        origins = database.origins() if database else {}
         self.tables: dict[str, TableSource] = {name: _EmptyTable(each) for name, each in expected.items()}
         self.tables |= database or {}
-        self.holdings = Holdings(tier, uuid.uuid4().hex, dict(self._schemas()), parts)
+        schemas = dict(self._schemas())
+        ours = [(name, day, it) for name, days in origins.items() for day, it in days.items() if it]
+        self._losses = {(name, day): it.missing_count for name, day, it in ours if it.missing_count}
+        self._holdings = Holdings(
+            tier,
+            uuid.uuid4().hex,
+            schemas,
+            tuple(parts_of(database)) if database else (),
+            {
+                (name, day): it.schema
+                for name, day, it in ours
+                if it.schema and name in schemas and it.schema.qtypes != schemas[name].qtypes
+            },
+            folder=str(folder.absolute()),
+        )
+
+    @property
+    def holdings(self) -> Holdings:
+        """A loss is accepted without a reload."""
+        accepted = read_accepted(Path(self._holdings.folder))
+        if accepted != self._holdings.accepted:
+            self._holdings = replace(self._holdings, version=uuid.uuid4().hex, accepted=accepted)
+        return self._holdings
+
+    @property
+    def faults(self) -> list[str]:
+        try:
+            holdings = self.holdings
+        except DataError as error:
+            return [*self._faults, str(error)]
+        return self._faults + [
+            incomplete(*key, f"its saved copy lacks {count:,} logged rows", holdings.folder, count)
+            for key, count in self._losses.items()
+            if count > holdings.accepted.get(key, 0)
+        ]
 
     def _schemas(self) -> Iterator[tuple[str, TableSchema]]:
         for name, source in self.tables.items():
             try:
                 yield name, source.schema
             except DataError as error:
-                self.faults.append(f"table {name} cannot be read: {error}")
+                self._faults.append(f"table {name} cannot be read: {error}")
 
     def cut(self, parts: Sequence[Holding]) -> dict[str, TableSource]:
         days: dict[str, list[datetime.date]] = {}
         for part in parts:
-            if self.holdings.by_table.get(part.table, {}).get(part.date) != part:
+            if part not in self._holdings.of(part.table, part.date):
                 raise stale(part)
             days.setdefault(part.table, []).append(part.date)
         return self.tables | (self._database.restricted(days) if self._database else {})
@@ -64,18 +100,20 @@ class Snapshot:
 def parts_of(database: Database) -> Iterator[Holding]:
     origins = database.origins()
     # Counting every partition of a long history is slow. Only these can be in an RDB too, or be our fillers.
-    counted = {day for days in origins.values() for day, origin in days.items() if origin and origin.sequence}
+    counted = {day for days in origins.values() for day, origin in days.items() if origin and origin.spans}
     counted.update(database.dates[-_RECENT_DATES:])
     for name, days in origins.items():
         for day, found in days.items():
             origin = found or _FOREIGN
-            start, end = origin.sequence or (None, None)
-            part = Holding(name, day, start, end, origin.is_finished, origin.is_complete, origin.syms)
-            if start is None and day in counted:
-                part = _counted(part, database[name])
-            # An empty table that nobody vouches for may only fill out its partition: it is no saved day.
-            if found or part.row_count != 0:
-                yield part
+            part = Holding(name, day, None, None, origin.is_finished, origin.is_complete, origin.syms)
+            for at, (history, start, end) in enumerate(origin.spans):
+                lost_count = 0 if at else origin.lost_count
+                yield replace(part, start=start, end=end, history=history, lost_count=lost_count)
+            if not origin.spans:
+                part = _counted(part, database[name]) if day in counted else part
+                # An empty table that nobody vouches for may only fill out its partition: it is no saved day.
+                if found or part.row_count != 0:
+                    yield part
 
 
 def _counted(part: Holding, source: TableSource) -> Holding:

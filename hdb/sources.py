@@ -7,18 +7,21 @@ import datetime
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from hdb.drift import conform
+from hdb.losses import read_accepted
 from hdb.manifest import Manifest, Origin
-from hdb.pinned import PinnedTable, Shared, StaleError
+from hdb.pinned import HalfWritten, PinnedTable, Shared, StaleError
+from tickcore.drift import conform
 from tickcore.errors import DataError
-from tickcore.qtypes import from_q_date, to_q_date
+from tickcore.qtypes import QType, from_q_date, to_q_date
 from tickcore.schema import ColumnSchema, TableSchema
+from tickcore.tiers import incomplete
 from tickcore.values import Table, Vector
 from tickquery.source import TableSource
 
@@ -41,19 +44,38 @@ class DatedSource(StoredSource):
     """A table with a partition for each date. `dates` includes those that lack the table."""
 
     dates: Sequence[int]
+    root: Path
+    refuses_losses = True
+    """Whether a date that lacks logged rows is an error, until someone accepts the loss."""
 
     @abstractmethod
+    def holds(self, date: int) -> bool: ...
+
+    @abstractmethod
+    def origin(self, date: int) -> Origin | None:
+        """What a date was made from. None if we did not write it."""
+
     def origins(self) -> dict[datetime.date, Origin | None]:
-        """The dates that hold the table, and what each was made from; None where we did not write it."""
+        return {from_q_date(date): self.origin(date) for date in self.dates if self.holds(date)}
 
-    @abstractmethod
-    def on_date(self, date: int) -> DatedSource | None:
-        """One date alone, with the columns that it has. None if it lacks the table."""
+    def require_whole(self, date: int | None) -> None:
+        origin = self.origin(date) if self.refuses_losses and date is not None else None
+        if date is not None and origin and (count := origin.missing_count):
+            table, day = self.schema.name, from_q_date(date)
+            if count > read_accepted(self.root).get((table, day), 0):
+                reason = f"its saved copy lacks {count:,} logged rows"
+                raise DataError(incomplete(table, day, reason, self.root, count))
+
+    def on_date(self, date: int) -> Self | None:
+        """One date alone, with just the columns that it has. None if it lacks the table."""
+        view = self.restricted([from_q_date(date)])
+        return view.with_schema(self.schema_on(date) or self.schema) if self.holds(date) else None
 
     def restricted(self, days: Collection[datetime.date]) -> Self:
-        """The same view, of these dates only."""
+        """The same view, of these dates only, and with whatever rows they have."""
         view = copy.copy(self)
         view.dates = sorted(set(self.dates).intersection(map(to_q_date, days)))
+        view.refuses_losses = False
         return view
 
 
@@ -64,16 +86,39 @@ class SplayedFolders:
         self.name = name
         self.partitions = partitions
         self.shared = shared
-        self._pinned: dict[int, list[PinnedTable]] = {}
+        self._pinned: dict[int, tuple[list[PinnedTable], Origin | None]] = {}
+        self._schemas: dict[int, TableSchema] = {}
 
-    def pinned(self, key: int) -> list[PinnedTable]:
-        if key not in self._pinned:
-            folders = self.partitions.get(key, ())
-            self._pinned.setdefault(key, [PinnedTable(each / self.name, self.shared) for each in folders])
+    def _pin(self, key: int) -> tuple[list[PinnedTable], Origin | None]:
+        """The manifest describes what is on disk now, so the tables must be live once it has been read."""
+        while key not in self._pinned:
+            tables = [PinnedTable(each / self.name, self.shared) for each in self.partitions.get(key, ())]
+            manifests = [Manifest(self.shared.root, table.folder.parent) for table in tables]
+            origin = manifests[0].origin(self.name) if manifests else None
+            if origin is None or tables[0].is_live():
+                self._pinned.setdefault(key, (tables, origin))
         return self._pinned[key]
 
-    def unpin(self, key: int) -> None:
-        self._pinned.pop(key, None)
+    def pinned(self, key: int) -> list[PinnedTable]:
+        return self._pin(key)[0]
+
+    def origin(self, key: int) -> Origin | None:
+        return self._pin(key)[1]
+
+    def schema_on(self, key: int) -> TableSchema:
+        if key not in self._schemas:
+            self._schemas[key] = self._read_schema(key)
+        return self._schemas[key]
+
+    def _read_schema(self, key: int) -> TableSchema:
+        """A column that was declared untyped stays so, even on a day when it was saved as a vector."""
+        stored, origin = self.pinned(key)[0].schema(self.name), self.origin(key)
+        declared = origin.schema.qtypes if origin and origin.schema else {}
+        columns = [
+            ColumnSchema(column.name, QType.LIST) if declared.get(column.name) is QType.LIST else column
+            for column in stored.columns
+        ]
+        return replace(stored, columns=tuple(columns))
 
     @cached_property
     def schema(self) -> TableSchema:
@@ -81,7 +126,7 @@ class SplayedFolders:
         errors = []
         for key in sorted(self.partitions, reverse=True):
             try:
-                return self.pinned(key)[0].schema(self.name)
+                return self.schema_on(key)
             except StaleError:
                 raise
             except DataError as error:
@@ -91,46 +136,62 @@ class SplayedFolders:
     def row_count(self, key: int) -> int:
         return sum(table.row_count for table in self.pinned(key))
 
-    def scan(self, key: int, columns: Sequence[str], syms: Collection[bytes] | None) -> Iterator[Table]:
+    def scan(
+        self, key: int, schema: TableSchema, columns: Sequence[str], syms: Collection[bytes] | None
+    ) -> Iterator[Table]:
         for table in self.pinned(key):
             for piece in table.scan(columns, syms):
-                yield conform(piece, self.schema, columns, table.folder)
+                yield conform(piece, schema, columns, table.folder.parent)
 
 
 class PartitionedSource(DatedSource):
     def __init__(self, folders: SplayedFolders, dates: Sequence[int]) -> None:
         self._folders = folders
+        self.root = folders.shared.root
         self.dates = dates
 
-    @property
+    @cached_property
     def schema(self) -> TableSchema:  # type: ignore[override]
         return self._folders.schema
 
+    def schema_on(self, date: int) -> TableSchema | None:
+        with suppress(DataError):  # A damaged date fails when it is read.
+            return self._folders.schema_on(date) if self.holds(date) else None
+        return None
+
+    def holds(self, date: int) -> bool:
+        return date in self._folders.partitions
+
+    def origin(self, date: int) -> Origin | None:
+        with suppress(HalfWritten):
+            return self._folders.origin(date)
+        return None
+
     def row_count(self, date: int | None) -> int:
         assert date is not None
+        self.require_whole(date)
         return self._folders.row_count(date)
 
     def scan(
         self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None
     ) -> Iterator[Table]:
         assert date is not None
-        return self._folders.scan(date, columns, syms)
+        self.require_whole(date)
+        return self._folders.scan(date, self.schema, columns, syms)
 
     def stamp(self, date: int | None) -> object:
         assert date is not None
         return [table.stamp() for table in self._folders.pinned(date)]
 
     def with_dropped_columns(self) -> StoredSource:
-        folders = copy.copy(self._folders)
         columns = {column.name: column for column in self.schema.columns}
-        for date in sorted(folders.partitions, reverse=True):
+        for date in sorted(self._folders.partitions, reverse=True):
             with suppress(DataError):  # A damaged date fails when it is read.
-                for table in folders.pinned(date):
-                    if not columns.keys() >= set(table.column_names):
-                        for column in table.schema(folders.name).columns:
-                            columns.setdefault(column.name, column)
-        folders.schema = TableSchema(folders.name, tuple(columns.values()))
-        return PartitionedSource(folders, self.dates)
+                if not columns.keys() >= set(self._folders.pinned(date)[0].column_names):
+                    columns |= {
+                        x.name: x for x in self._folders.schema_on(date).columns if x.name not in columns
+                    }
+        return self.with_schema(replace(self.schema, columns=tuple(columns.values())))
 
     def check_indexes(self, date: int) -> None:
         for table in self._folders.pinned(date):
@@ -140,32 +201,6 @@ class PartitionedSource(DatedSource):
         assert date is not None
         tables = self._folders.pinned(date)
         return tables[0].indexed_syms() if len(tables) == 1 else None
-
-    def origins(self) -> dict[datetime.date, Origin | None]:
-        return {
-            from_q_date(date): self._origin(date) for date in self.dates if date in self._folders.partitions
-        }
-
-    def on_date(self, date: int) -> DatedSource | None:
-        folders = self._folders
-        if date not in folders.partitions:
-            return None
-        return PartitionedSource(
-            SplayedFolders(folders.name, {date: folders.partitions[date]}, folders.shared), [date]
-        )
-
-    def _origin(self, date: int) -> Origin | None:
-        """The manifest describes what is on disk now, so an earlier pin moves on to that."""
-        folders = self._folders
-        while True:
-            try:
-                table = folders.pinned(date)[0]
-            except DataError:
-                return None
-            origin = Manifest(folders.shared.root, table.folder.parent).origin(folders.name)
-            if table.is_live():
-                return origin
-            folders.unpin(date)
 
 
 class UndatedSource(StoredSource):
@@ -196,7 +231,7 @@ class UndatedSource(StoredSource):
             name for name in columns if field is None or name != field.name
         ] or self._folders.schema.column_names[:1]
         for key in sorted(self._folders.partitions):
-            for piece in self._folders.scan(key, stored, syms):
+            for piece in self._folders.scan(key, self._folders.schema, stored, syms):
                 if field is None:
                     yield piece
                     continue

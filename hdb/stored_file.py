@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from tickcore.errors import DataError
-from tickcore.kxzipped import MAGIC, ZippedFile, is_zipped
+from tickcore.kxzipped import MAGIC, Compression, ZippedFile, is_zipped
 from tickcore.values import Array
 
 _MAP_FROM_BYTES = 1 << 18
@@ -64,6 +64,10 @@ class StoredFile:
     @property
     def is_compressed(self) -> bool:
         return self._zipped is not None
+
+    def is_stored_as(self, compression: Compression | None) -> bool:
+        settings = compression and (compression.algorithm, compression.level)
+        return (self._zipped and self._zipped.settings) == settings
 
     def _read_at(self, offset_bytes: int, size_bytes: int) -> bytes:
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Collection
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from hdb.sources import DatedSource, StoredSource
 from tickcore.columns import concat_tables
 from tickcore.errors import DataError, UsageError
 from tickcore.qtypes import QType, date_name, from_q_date, to_q_date
+from tickcore.sequences import extents
 from tickcore.values import Table, from_name, vector
 from tickquery.source import DATE
 
@@ -45,7 +45,7 @@ def _table(database: Database, name: str, days: Collection[datetime.date]) -> di
         for column in source.schema.columns
     ]
     if isinstance(source, DatedSource):
-        source = source.restricted(days) if days else source
+        source = source.restricted(days or database.dates)
         origins = source.origins()
         partitions = {
             date_name(day): _partition(partial(source.row_count, to_q_date(day)), origins.get(day))
@@ -64,9 +64,16 @@ def _table(database: Database, name: str, days: Collection[datetime.date]) -> di
 
 def _partition(count_rows: Callable[[], int], origin: Origin | None) -> dict[str, Any]:
     try:
-        return {"rows": count_rows(), "origin": origin and asdict(origin)}
+        return {"rows": count_rows(), "origin": origin and _origin_json(origin)}
     except DataError as error:
         return {"problem": str(error)}
+
+
+def _origin_json(origin: Origin) -> dict[str, Any]:
+    """`sequence` is the range of rows, if they are all of one history."""
+    spans = extents(origin.spans)
+    sequence = spans[0][1:] if len(spans) == 1 else None
+    return origin.to_json() | {"sequence": sequence, "missing_count": origin.missing_count}
 
 
 def summary_lines(summary: dict[str, Any], max_dates: int) -> list[str]:
@@ -107,7 +114,9 @@ def _origin(origin: dict[str, Any] | None) -> str:
         f"from {logs[0]['name']}" if len(logs) == 1 else f"from {len(logs)} logs",
         origin["sequence"] and "sequence {} to {}".format(*origin["sequence"]),
         origin["syms"] and "filtered by sym",
-        not origin["is_complete"] and "may lack logged rows",
+        f"lacks {origin['missing_count']:,} logged rows"
+        if origin["missing_count"]
+        else not origin["is_complete"] and "may lack logged rows",
         not origin["is_finished"] and "day not finished",
     ]
     return ", ".join(fact for fact in facts if fact)
@@ -119,7 +128,9 @@ def first_rows(
     """The first rows of the latest of `days`, or of all dates, that has any."""
     if syms and not source.schema.has_syms:
         raise UsageError(f"{source.schema.name} has no sym column")
-    source = source.restricted(days) if days and isinstance(source, DatedSource) else source
+    if isinstance(source, DatedSource):
+        source = source.restricted(days or list(map(from_q_date, source.dates)))
+        source = source.for_dates(lambda dates: dates)
     pieces = [source.schema.empty()]
     for date in reversed(dates_of(source)):
         wanted = row_count
@@ -131,7 +142,7 @@ def first_rows(
             rows = concat_tables(pieces)
             return (
                 rows
-                if date is None
+                if date is None or DATE in rows.columns
                 else Table({DATE: vector(QType.DATE, [date] * len(rows)), **rows.columns})
             )
     return pieces[0]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from hdb.manifest import SourceLog
 from tickcore.log.findings import Finding
 from tickcore.log.reader import LogReader
+from tickcore.sequences import UNNAMED, Span, Spans, overlap, union
 
 
 @dataclass
@@ -29,8 +29,9 @@ class Found:
 
 @dataclass
 class Account:
-    """`records` and `rejects` count records by table. `spans` has each table's sequence numbers log by log,
-    with None for a log that has rows and no numbers. `thinned` names the tables that a hook cut."""
+    """`records` and `rejects` count records by table. `spans` has each table's rows log by log, with None
+    for a log that has rows and no numbers. `lost` counts those of them that could not be read. `thinned`
+    names the tables that a hook cut."""
 
     logs: list[SourceLog] = field(default_factory=list)
     byte_count: int = 0
@@ -38,25 +39,30 @@ class Account:
     found: list[Found] = field(default_factory=list)
     records: Counter[str] = field(default_factory=Counter)
     rejects: Counter[str] = field(default_factory=Counter)
-    spans: dict[str, list[tuple[int, int] | None]] = field(default_factory=dict)
+    spans: dict[str, list[Span | None]] = field(default_factory=dict)
     thinned: set[str] = field(default_factory=set)
+    lost: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, reader: LogReader, logs: list[SourceLog]) -> Account:
+    def of(cls, reader: LogReader, logs: list[SourceLog], starts: Sequence[Mapping[str, int]]) -> Account:
+        """`starts` has, for each log that the reader read, where it was told to begin."""
         account = cls(logs)
         account.note(reader.findings)
-        for name, counts in reader.counts.items():
-            account.records[name], account.rejects[name] = counts.records, counts.rejected_records
-        for log in reader.logs:
+        for log, start in zip(reader.logs, starts, strict=True):
             account.byte_count += log.read_bytes
             account.record_count += log.record_count
-            starts = log.sidecar.starts if log.sidecar else {}
-            for name in starts.keys() | {name for name, rows in log.ranges.items() if rows}:
-                span = None
-                if log.sidecar and name in starts:
-                    ends = (starts[name], log.sidecar.ends.get(name, 0), log.ranges.get(name, range(0)).stop)
-                    span = starts[name], max(ends)
-                account.spans.setdefault(name, []).append(span)
+            numbered = log.sidecar.tables if log.sidecar else []
+            for name in {*numbered, *(name for name, rows in log.ranges.items() if rows)}:
+                spans: Sequence[Span | None] = [None]
+                if log.sidecar and name in numbered:
+                    read = log.ranges.get(name, range(0))
+                    spans = own = log.sidecar.spans(name, start.get(name, 0), read.stop)
+                    account.lost[name] += own[-1].end - read.start if name in log.ranges else 0
+                account.spans.setdefault(name, []).extend(spans)
+        for name, counts in reader.counts.items():
+            account.records[name], account.rejects[name] = counts.records, counts.rejected_records
+            account.lost[name] -= counts.logged_rows
+        account.lost = +account.lost
         return account
 
     def note(self, findings: Iterable[Finding]) -> None:
@@ -70,16 +76,15 @@ class Account:
         self.records.update(other.records)
         self.rejects.update(other.rejects)
         self.thinned |= other.thinned
+        self.lost.update(other.lost)
         for name, spans in other.spans.items():
             self.spans.setdefault(name, []).extend(spans)
 
-    def sequence(self, table: str) -> tuple[int, int] | None:
-        """None unless one tickerplant numbered all the table's rows."""
+    def spans_of(self, table: str) -> Spans:
+        """Empty unless all the table's rows are numbered, each once."""
         spans = self.spans.get(table, [])
-        known = sorted(span for span in spans if span is not None)
-        if not known or len(known) < len(spans) or any(a[1] > b[0] for a, b in pairwise(known)):
-            return None
-        return known[0][0], known[-1][1]
+        known = [span for span in spans if span is not None]
+        return () if len(known) < len(spans) or overlap(known) else union(known)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -99,6 +104,12 @@ class Account:
             [Found(**found) for found in document["found"]],
             Counter(document["records"]),
             Counter(document["rejects"]),
-            {name: [span and (span[0], span[1]) for span in listed] for name, listed in spans},
+            {name: [span and _span_from_json(span) for span in listed] for name, listed in spans},
             set(document["thinned"]),
+            Counter(document.get("lost", {})),
         )
+
+
+def _span_from_json(document: list[Any]) -> Span:
+    """Version 1 named no history."""
+    return Span(*document) if len(document) == len(Span._fields) else Span(UNNAMED, *document)

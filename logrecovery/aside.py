@@ -22,7 +22,7 @@ def _keep(draft: Path, folder: Path, fs: FileSystem) -> Path:
     numbered = (folder / f"{draft.stem}.{number}{draft.suffix}" for number in itertools.count(2))
     places = itertools.chain([folder / draft.name], numbered)
     place = next(place for place in places if not place.exists() or filecmp.cmp(draft, place, shallow=False))
-    fs.ensure_folder(folder)
+    fs.ensure_folder(folder, 0o700)  # These are rows too, and the partitions may be closed to others.
     if not place.exists():
         with draft.open("rb") as source, fs.drafting(place, folder / f".{draft.name}.draft") as file:
             while piece := source.read(_COPY_BYTES):

@@ -100,6 +100,7 @@ class Backfill:
             store.check_sym()
             with hold_lock(fs, store.root, "backfill"):
                 fs.remove(self._scratch)
+                fs.make_folder(self._scratch, 0o700)
                 try:
                     return self._run_jobs(progress)
                 finally:

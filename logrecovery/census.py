@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tickcore.columns import nulls
 from tickcore.qtypes import QType
 from tickcore.schema import SYM, ColumnSchema, TableSchema
 from tickcore.values import Symbols, from_name, to_name
-from tickcore.wire import Items, decode_items
+from tickcore.wire import Items, decode_items, encode_items
 
 _ATOM_TYPES = {256 - qtype: qtype for qtype in QType if qtype is not QType.LIST}
 
@@ -37,6 +38,12 @@ class Census:
         kinds.update(np.flatnonzero(np.bincount(items.data[items.offsets[:-1]])).tolist())
         if kinds == {256 - QType.SYMBOL} and isinstance(atoms := decode_items(items), Symbols):
             self.note_symbols(column, atoms.tolist())
+
+    def note_nulls(self, column: ColumnSchema) -> None:
+        if column.qtype is QType.SYMBOL:
+            self.note_symbols(column.name, [b""])
+        elif column.qtype is QType.LIST:
+            self.note_items(column.name, encode_items(nulls(QType.LIST, 1)))
 
     def saved_type(self, column: ColumnSchema) -> QType:
         """As in q, an untyped column that holds atoms of one type becomes a vector of that type."""

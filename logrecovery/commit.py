@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,16 @@ from logrecovery.aside import keep_aside
 from logrecovery.census import saved_order
 from logrecovery.days import DayLogs, Log
 from logrecovery.eod import Recovery, describe
-from logrecovery.hours import Hour, census_of, hours_of, schema_of
+from logrecovery.hours import Hour, census_of, hours_of, tables_of
 from logrecovery.outcomes import is_complete
 from logrecovery.replay import Replay
 from logrecovery.report import DayReport, TableReport
-from logrecovery.runs import TableRuns
-from logrecovery.saving import Positions, symbols_of
+from logrecovery.saving import Positions, SortedTable, symbols_of
+from tickcore.drift import of_day
 from tickcore.log.findings import Finding
 from tickcore.log.names import find_gaps
 from tickcore.qtypes import QType
+from tickcore.sequences import Spans, all_spans
 from tickcore.values import offsets_of
 from tickcore.wire import Items
 
@@ -44,12 +45,24 @@ def settings_of(recovery: Recovery) -> dict[str, Any]:
 
 
 def commit(
-    recovery: Recovery, day: DayLogs, log: Log, writer: IntradayWriter, scratch: Path, report: DayReport
+    recovery: Recovery,
+    day: DayLogs,
+    log: Log,
+    in_hdb: Mapping[str, Spans],
+    writer: IntradayWriter,
+    scratch: Path,
+    report: DayReport,
 ) -> None:
-    hours = hours_of(writer.manifest)
+    """Rows that are committed already, or that stay `in_hdb`, are passed over."""
+    hours, committed = hours_of(writer.manifest), writer.manifest.tables
+    declared = {name: table.schema for name, table in committed.items()}
+    schema = {name: table for hour in hours for name, table in hour.schema.items()}
+    for name, now in recovery.schema(day, tables_of(hours)).items():
+        schema[name] = of_day([declared[name], now], [now]) if name in declared else now
+    held = all_spans([in_hdb, {name: table.spans for name, table in committed.items()}])
     takes = recovery.selection.is_intraday
-    replay, account = recovery.read([log], schema_of(hours) | recovery.schema(day), scratch, takes, report)
-    tables = {name: replay.runs_of(name) for name in _tables(recovery, log, replay)}
+    replay, account = recovery.read(replace(day, logs=(log,)), schema, held, scratch, takes, report)
+    tables = {name: replay.sorted(name) for name in _tables(recovery, log, replay)}
     with report.timing("write"):
         symbols = symbols_of(tables)
         positions = Positions(symbols, writer.enumerate(symbols))
@@ -64,7 +77,7 @@ def commit(
             {name: table for name, table in replay.schema.items() if name in tables or account.records[name]},
             account,
             {
-                name: census_of(hours, name).absorb(table.census)
+                name: census_of(hours, table.schema).absorb(table.census)
                 for name, table in tables.items()
                 if table.row_count
             },
@@ -81,9 +94,9 @@ def commit(
 def _commit(
     writer: IntradayWriter, account: Account, tables: list[str], notes: dict[str, Any], syms: Sequence[str]
 ) -> None:
-    sequences = {name: account.sequence(name) for name in tables}
+    spans = {name: account.spans_of(name) for name in tables}
     incomplete = [name for name in tables if not is_complete(account, name)]
-    writer.commit(account.logs[0], sequences, incomplete, notes, syms)
+    writer.commit(account.logs[0], spans, incomplete, notes, syms, account.lost)
 
 
 def _tables(recovery: Recovery, log: Log, replay: Replay) -> list[str]:
@@ -100,7 +113,7 @@ def _new_gaps(hours: Sequence[Hour], log: Log) -> list[Finding]:
     return [gap for gap in find_gaps([*names, log.name]) if str(gap) not in reported]
 
 
-def _append(table: TableRuns, appender: TableAppender, positions: Positions) -> None:
+def _append(table: SortedTable, appender: TableAppender, positions: Positions) -> None:
     by_code = positions.by_code(table.domain)
     if table.schema.has_syms:
         codes, counts = table.groups()

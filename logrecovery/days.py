@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations
@@ -14,10 +15,12 @@ from tickcore.errors import DataError, RetickError
 from tickcore.log.findings import Finding, Kind
 from tickcore.log.inspection import Listing
 from tickcore.log.names import LogName, find_gaps, in_order, interval_name, parse_name
-from tickcore.log.sidecar import Sidecar
+from tickcore.log.reader import LogReader
+from tickcore.log.sidecar import Sidecar, logged_schema
 from tickcore.log.sources import LogSource, digest_of, sidecar_of
 from tickcore.qtypes import date_name
-from tickcore.schema import Schema
+from tickcore.schema import Schema, TableSchema
+from tickcore.sequences import UNNAMED, Spans, all_spans
 
 _COMPARED_RECORDS = 16
 
@@ -43,6 +46,29 @@ class Log:
         except DataError:
             return None
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its rows can be known again in another tickerplant's logs, or in a saved copy."""
+        return bool(self.sidecar and self.sidecar.lineage)
+
+    @property
+    def history(self) -> str:
+        return self.sidecar.lineage.current if self.sidecar and self.sidecar.lineage else UNNAMED
+
+    def spans(self) -> dict[str, Spans]:
+        sidecar = self.sidecar
+        return {name: sidecar.spans(name) for name in sidecar.tables} if sidecar and self.is_numbered else {}
+
+    def is_named_as(self, earlier: SourceLog) -> bool:
+        return (earlier.name.removesuffix(".gz"), earlier.history) == (self.plain_name, self.history)
+
+    def is_sound(self) -> bool:
+        """Whether every checksum holds, and no byte is missing."""
+        reader = LogReader({}, tables=())
+        for _ in reader.blocks(self.source):
+            pass
+        return all(finding.kind is Kind.OPEN for finding in reader.findings)
+
     def begins_with(self, earlier: SourceLog) -> bool:
         return digest_of(self.source, int(earlier.digest.partition(":")[0] or 0)) == earlier.digest
 
@@ -54,9 +80,10 @@ class Log:
             return set()
 
     def is_fellow_of(self, other: Log) -> bool:
-        """Whether their names make them two logs of one tickerplant."""
+        """Whether they cannot give a row twice: both number their rows, or one tickerplant named both."""
         ours, theirs = self.parsed, other.parsed
-        return bool(ours.day and theirs.day) and ours.series == theirs.series and ours != theirs
+        is_one_series = bool(ours.day and theirs.day) and ours.series == theirs.series and ours != theirs
+        return is_one_series or (self.is_numbered and other.is_numbered)
 
 
 @dataclass(frozen=True)
@@ -86,9 +113,59 @@ class DayLogs:
     def open_logs(self) -> list[str]:
         return [log.name for log in self.logs if log.sidecar and not log.sidecar.sealed]
 
-    def schema(self) -> Schema:
-        """The tables that the sidecars name, each as last defined."""
-        return {name: table for log in self.logs if log.sidecar for name, table in log.sidecar.schema.items()}
+    @property
+    def sidecars(self) -> list[Sidecar]:
+        return [log.sidecar for log in self.logs if log.sidecar]
+
+    @property
+    def is_numbered(self) -> bool:
+        return all(log.is_numbered for log in self.logs)
+
+    def spans(self) -> dict[str, Spans]:
+        """The rows of the logs that number them."""
+        return all_spans(log.spans() for log in self.logs)
+
+    def bounds(self) -> dict[str, Spans]:
+        """Empty spans at the ends of each table's day, which show a missing first or last log."""
+        bounds: dict[str, Spans] = {}
+        for sidecar in self.sidecars:
+            for name, (start, end) in sidecar.notes.get("day", {}).items() if sidecar.lineage else ():
+                assert sidecar.lineage
+                spans = sidecar.lineage.spans(name, start, end)
+                ends = [x._replace(start=at, end=at) for x in spans for at in (x.start, x.end)]
+                bounds[name] = (*bounds.get(name, ()), *ends)
+        return bounds
+
+    def schema(self, earlier: Iterable[TableSchema] = (), later: Iterable[TableSchema] = ()) -> Schema:
+        """The tables that the sidecars name, with every column that they had on this day."""
+        return logged_schema(self.sidecars, earlier, later)
+
+    def series(self) -> dict[Log, object]:
+        """A key for each log. Logs with one key follow each other, and the rest are merged by time."""
+        counts = Counter(log.parsed for log in self.logs)
+        doubled = {name.series for name, count in counts.items() if count > 1}
+        return {
+            log: (
+                log.parsed.series,
+                log.is_interval,
+                log.parsed.series in doubled and PurePath(log.source.name).parent,
+            )
+            for log in self.logs
+        }
+
+    def has_same(self, earlier: SourceLog) -> bool:
+        """Whether a log that was read earlier is here, or a longer one that begins with it."""
+        return any(
+            log.begins_with(earlier) for log in sorted(self.logs, key=lambda x: x.name != earlier.name)
+        )
+
+    def refusals(self) -> list[Finding]:
+        """The updates that never reached the logs, as the tickerplant refused them."""
+        return [
+            Finding(Kind.REFUSED, log.name, 0, 0, refused)
+            for log in self.logs
+            if log.sidecar and (refused := log.sidecar.notes.get("refused"))
+        ]
 
     def gaps(self, read_earlier: Sequence[str] = ()) -> list[Finding]:
         """The missing logs. `read_earlier` names logs that may since have been archived."""
@@ -102,7 +179,7 @@ class DayLogs:
             if log.sidecar and (reason := log.sidecar.notes.get("gap")):
                 missed = f"its tickerplant missed rows of the one that it is chained from: {reason}"
                 findings.append(Finding(Kind.GAP, log.name, 0, 0, missed))
-        if self.is_superseded and all(log.is_interval and log.sidecar for log in self.logs):
+        if self.is_superseded and self.logs and all(log.is_interval and log.sidecar for log in self.logs):
             missing = f"the daily log of {date_name(self.date)}"
             findings.append(Finding(Kind.GAP, missing, 0, 0, "it is missing. Put it back and run this again"))
         return findings

@@ -3,7 +3,12 @@
 import numpy as np
 
 from logrecovery._order import places_among
-from tickcore.values import Array
+from tickcore._symbols import SymbolTable
+from tickcore.log.fitting import Columns
+from tickcore.qtypes import QType
+from tickcore.schema import TableSchema
+from tickcore.values import Array, Column, Symbols, Table, Vector
+from tickcore.wire import Items, encode_items
 
 
 class Domain:
@@ -33,3 +38,24 @@ class Domain:
 
     def named(self, codes: Array) -> list[bytes]:
         return [self.names[code] for code in codes.tolist()]
+
+
+class Interner:
+    """Gives rows that come from no log the form of a log's blocks, with symbols in `names`."""
+
+    def __init__(self) -> None:
+        self.names: list[bytes] = []
+        self._symbols = SymbolTable()
+
+    def columns(self, rows: Table, schema: TableSchema) -> Columns:
+        return {column.name: self._stored(rows[column.name], column.qtype) for column in schema.columns}
+
+    def _stored(self, column: Column, qtype: QType) -> Vector | Symbols | Items:
+        if qtype is QType.LIST or not isinstance(column, Vector | Symbols):
+            return encode_items(column)
+        if isinstance(column, Vector):
+            return column
+        column = column.compact()
+        codes = self._symbols.add(column.names)[column.codes]
+        self.names += self._symbols.names(len(self.names))
+        return Symbols(np.ascontiguousarray(codes), self.names)

@@ -14,12 +14,12 @@ def is_due(day: DayLogs, schema: Schema, selection: Selection, store: Store) -> 
     if store.was_interrupted(day.date):
         return True
     origins = store.origins(day.date)
-    sizes = {(log.name, log.source.size_bytes()) for log in day.logs}
+    sizes = {(log.name, log.history, log.source.size_bytes()) for log in day.logs}
     covered = {
         name: origin
         for name, origin in origins.items()
         if origin.notes.get("has_ended")
-        and sizes <= {(log.name, log.size_bytes) for log in origin.logs}
+        and sizes <= {(log.name, log.history, log.size_bytes) for log in origin.logs}
         and (origin.is_finished or origin.notes["open_logs"] == day.open_logs())
         and syms_within(selection.syms, origin.syms)
     }
@@ -36,4 +36,4 @@ def is_due(day: DayLogs, schema: Schema, selection: Selection, store: Store) -> 
     if State.WHOLE in states.values():
         # Someone else wrote this partition, and their empty tables are theirs too.
         return State.ABSENT in states.values()
-    return bool(pending) or (not covered and any(size > len(HEADER) for _, size in sizes))
+    return bool(pending) or (not covered and any(size > len(HEADER) for *_, size in sizes))

@@ -7,7 +7,7 @@ import difflib
 import errno
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from hdb.store import Store
 from logrecovery.account import Account
 from logrecovery.days import DayLogs, Log, by_date, ordered
 from logrecovery.due import is_due
+from logrecovery.kept import Kept, kept_in_hdb
 from logrecovery.outcomes import check_names, check_rejects
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
@@ -25,12 +26,14 @@ from logrecovery.report import DayReport, Report
 from logrecovery.saving import SortedTable
 from logrecovery.selection import Selection
 from tickcore.clock import SYSTEM_CLOCK, Clock
+from tickcore.drift import retyped
 from tickcore.errors import RetickError, describe_os_error
 from tickcore.fs import DISK, FileSystem
 from tickcore.log.names import find_logs
 from tickcore.log.sources import FileSource, LogSource
 from tickcore.qtypes import date_name
-from tickcore.schema import Schema
+from tickcore.schema import Schema, TableSchema
+from tickcore.sequences import Spans, all_spans
 from tickcore.speedometer import Speedometer
 from tickcore.text.schema_file import read_schema
 
@@ -143,18 +146,34 @@ class Recovery:
     def publish_in(self, stage: Stage, replayed: Replayed) -> None:
         Publisher(replayed, self.parameters, self.store, stage, self._progress or no_bar, self.fs).run()
 
-    def schema(self, day: DayLogs) -> Schema:
-        """The schema file's tables, and any others in the sidecars that may be adopted."""
-        logged = day.schema() if self.selection.adopts else {}
-        return {name: table.as_logged() for name, table in (logged | self._schema_file()).items()}
+    def schema(self, day: DayLogs, saved: Iterable[TableSchema] = ()) -> Schema:
+        """The schema file's tables and the logged ones, with every column that they had on this day."""
+        saved, declared = list(saved), [table.as_logged() for table in self._schema_file().values()]
+        schema = day.schema(saved, declared)
+        if self.selection.adopts:
+            return schema
+        logged = [
+            table for sidecar in day.sidecars for _, table, has_rows in sidecar.definitions() if has_rows
+        ]
+        return {table.name: schema[table.name] for table in [*declared, *logged, *saved]}
+
+    @property
+    def merges(self) -> bool:
+        return self.parameters.merge
+
+    def kept_in_hdb(self, day: DayLogs, others: Mapping[str, Spans]) -> Kept | None:
+        """The partition, if the day is to be added to it. `others` are rows at hand besides the logs'."""
+        return kept_in_hdb(self.store, day, self.selection, others) if self.merges else None
 
     def read(
         self,
-        logs: Sequence[Log],
+        day: DayLogs,
         schema: Schema,
+        held: Mapping[str, Spans],
         scratch: Path,
         keeps: Callable[[str], bool],
         report: DayReport,
+        kept: Sequence[Kept] = (),
     ) -> tuple[Replay, Account]:
         replay = Replay(self.parameters, self._analytics, schema, scratch, keeps, self.fs)
         emit = _log.debug if self._progress else _log.info
@@ -163,12 +182,14 @@ class Recovery:
             report.timing("replay"),
             Speedometer(self.parameters, emit, self._clock) as meter,
             bar(
-                f"Replaying {date_name(report.date)}", sum(log.source.size_bytes() for log in logs)
+                f"Replaying {date_name(report.date)}", sum(log.source.size_bytes() for log in day.logs)
             ) as advance,
         ):
-            account = replay.read(logs, Gauges(meter, advance, self.parameters.counts_text))
+            for each in kept:
+                replay.take_in(each)
+            account = replay.read(day, held, Gauges(meter, advance, self.parameters.counts_text))
             check_names(account, replay.schema, self.selection, self.parameters.schema_file is not None)
-        report.notes += [f"logReplayFunct did not replay {name}." for name in replay.skipped]
+        report.notes += [f"logReplayFunct did not replay {log.name}." for log in replay.skipped]
         return replay, account
 
     def gather(
@@ -178,29 +199,53 @@ class Recovery:
         account: Account,
         joined: dict[str, SortedTable],
         report: DayReport,
+        kept: Sequence[Kept] = (),
     ) -> Replayed:
         """Check the whole day, and list the tables to save. Those in `joined` need no runs."""
         tables: dict[str, SortedTable] = {
-            name: joined.get(name) or replay.runs_of(name)
+            name: joined.get(name) or replay.sorted(name)
             for name in sorted({*replay.schema, *joined})
             if self.selection.saves(name) or name in replay.tables or name in joined
         }
-        account.note(day.gaps([log.name for log in account.logs]))
+        account.note(day.gaps([log.name for log in account.logs]) + day.refusals())
+        for name, bounds in day.bounds().items():
+            if name in tables and (account.spans_of(name) or day.is_numbered):
+                account.spans.setdefault(name, []).extend(bounds)
         describe(account, report)
         with report.timing("replay"):
             self._check_listed({*replay.schema, *joined, *account.records})
             check_rejects(account, {*tables, *(account.records.keys() & replay.schema.keys())})
-        has_ended = day.has_ended(self.today())
+        self._note_types(tables, report)
+        has_ended = day.has_ended(self.today()) or any(each.has_ended for each in kept)
         if not has_ended:
             report.notes.append("The logs do not show that the day has ended, so it is not marked finished.")
-        return Replayed(day, tables, account, has_ended, report, replay.aside_paths)
+        was_finished = any(each.is_finished for each in kept)
+        return Replayed(day, tables, account, has_ended, report, replay.aside_paths, was_finished)
 
-    def replay_into(self, day: DayLogs, scratch: Path, report: DayReport) -> Replayed:
+    def _note_types(self, tables: Mapping[str, SortedTable], report: DayReport) -> None:
+        for name, declared in self._schema_file().items():
+            for column in retyped(tables[name].schema, declared) if name in tables else ():
+                report.notes.append(
+                    f"{name}.{column.name} is saved as it was logged, as {column.qtype.label}, and not as "
+                    f"the schema file's {declared.qtypes[column.name].label}."
+                )
+
+    def replay_into(
+        self, day: DayLogs, scratch: Path, report: DayReport, kept: Sequence[Kept] | None = None
+    ) -> Replayed:
+        """The day's logs and the `kept` rows, which are by default those that only the partition has."""
+        if kept is None:
+            kept = list(filter(None, [self.kept_in_hdb(day, {})]))
         report.notes += day.check_for_copies({str(path) for path in self.parameters.log_file_list})
         if others := [log.name for log in day.logs if log.parsed.day not in (None, day.date)]:
             report.notes.append(f"{others[0]} is named for another date than the one given.")
-        replay, account = self.read(day.logs, self.schema(day), scratch, lambda table: True, report)
-        return self.gather(day, replay, account, {}, report)
+        schema = self.schema(day, [source.schema for each in kept for source in each.sources().values()])
+        held = all_spans(each.spans for each in kept)
+        replay, account = self.read(day, schema, held, scratch, lambda table: True, report, kept)
+        for each in kept:
+            account.add(each.account)
+            report.notes.append(f"The rows in {each.root} were kept, as these logs do not hold them all.")
+        return self.gather(day, replay, account, {}, report, kept)
 
     def _check_listed(self, known: set[str]) -> None:
         if unknown := sorted(self.selection.listed - known):

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hdb.database import Database
+from hdb.intraday_manifest import intraday_dates, manifest_path
 from hdb.snapshot import parts_of
 from logrecovery.parameters import RecoveryParameters
 from tickcore import tiers
@@ -23,6 +24,7 @@ from tickcore.errors import DataError, PeerError, QError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
 from tickcore.ipc.registry import Directory
+from tickcore.qtypes import date_name
 from tickcore.tiers import HDB, INTRADAY_HDB, RDB, Holding, Holdings
 from tickcore.values import long, string
 from tickquery.gateway.calls import OFFLINE, ONLINE
@@ -193,9 +195,10 @@ class Notifier:
 
     def _reload(self, database: Target) -> None:
         """Ours take the usual reload commands, and else their own call."""
-        command = self._parameters.reload_command
+        command = f"{tiers.SWITCH}[]" if database.is_prepared else self._reload_command(database.role)
         try:
-            _link(database).request(string(f"{tiers.SWITCH}[]" if database.is_prepared else command))
+            if command:
+                _link(database).request(string(command))
         except QError as refusal:
             try:
                 _link(database).call_json(tiers.RELOAD)
@@ -204,6 +207,20 @@ class Notifier:
                 raise QError(f"it answered {command} with '{refusal}. {advice}") from refusal
         self._current[database.role].add(database.address)
         self._foreign.discard(database.address)
+
+    def _reload_command(self, role: str) -> str | None:
+        """q can load only one date of an intraday directory, so it is told which. None: there is none."""
+        parameters, directory = self._parameters, self._parameters.intraday_directory
+        if role == HDB or directory is None:
+            return parameters.reload_command
+        is_set = parameters.reload_command != type(parameters).model_fields["reload_command"].default
+        command = parameters.intraday_reload_command or (
+            parameters.reload_command if is_set else "\\l {folder}"
+        )
+        folders = [directory.absolute() / date_name(day) for day in intraday_dates(directory)]
+        if committed := [folder for folder in folders if manifest_path(folder).exists()]:
+            return command.replace("{date}", committed[-1].name).replace("{folder}", str(committed[-1]))
+        return None if "{date}" in command or "{folder}" in command else command
 
     def _ask_holdings(self, database: Target) -> None:
         if database.address not in self._foreign:
@@ -234,7 +251,9 @@ def _ask_rdb(rdb: Target) -> None:
 
 
 def _holdings(target: Target, call: str) -> Sequence[Holding]:
-    return Holdings.from_json(_link(target).call_json(call)).parts
+    """A copy whose loss has been accepted is as whole as it will be."""
+    holdings = Holdings.from_json(_link(target).call_json(call))
+    return [replace(x, exact=True) if (x.table, x.date) in holdings.accepted else x for x in holdings.parts]
 
 
 def _served(databases: Sequence[Target]) -> list[Holding]:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from logrecovery.domain import Interner
 from logrecovery.selection import Selection
-from tickcore._symbols import SymbolTable
 from tickcore.arrow import from_arrow, to_arrow
 from tickcore.columns import concat_tables, nulls
 from tickcore.errors import DataError, RetickError
@@ -18,8 +17,7 @@ from tickcore.log.blocks import Block
 from tickcore.log.fitting import Columns
 from tickcore.qtypes import QType
 from tickcore.schema import SYM, ColumnSchema, Schema, TableSchema, is_plain_name
-from tickcore.values import Column, Symbols, Table, Vector
-from tickcore.wire import Items, encode_items
+from tickcore.values import Table
 
 _BATCHES_AT_ONCE = 4096
 _MAX_BLOCK_BYTES = 64 << 20
@@ -29,13 +27,13 @@ class Hook:
     """`schema` is the reader's own, and grows as it adopts tables. `names` is the domain of the output."""
 
     def __init__(self, function: Callable[..., Any], schema: Schema, selection: Selection) -> None:
-        self.names: list[bytes] = []
+        self._interner = Interner()
+        self.names = self._interner.names
         self.thinned: set[str] = set()
         self._function = function
         self._logged = schema
         self._made: Schema = {}
         self._selection = selection
-        self._symbols = SymbolTable()
 
     @property
     def schema(self) -> Schema:
@@ -114,22 +112,10 @@ class Hook:
         return self._made[name]
 
     def _block(self, pieces: dict[str, list[Table]]) -> dict[str, Columns]:
-        block: dict[str, Columns] = {}
-        for name, tables in pieces.items():
-            table = concat_tables(tables)
-            columns = self.schema[name].columns
-            block[name] = {column.name: self._stored(table[column.name], column.qtype) for column in columns}
-        return block
-
-    def _stored(self, column: Column, qtype: QType) -> Vector | Symbols | Items:
-        if qtype is QType.LIST or not isinstance(column, Vector | Symbols):
-            return encode_items(column)
-        if isinstance(column, Vector):
-            return column
-        column = column.compact()
-        codes = self._symbols.add(column.names)[column.codes]
-        self.names += self._symbols.names(len(self.names))
-        return Symbols(np.ascontiguousarray(codes), self.names)
+        return {
+            name: self._interner.columns(concat_tables(tables), self.schema[name])
+            for name, tables in pieces.items()
+        }
 
 
 def _sym_as_symbol(name: str, arrow: pa.Table) -> TableSchema | None:

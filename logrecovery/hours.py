@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from hdb.intraday_manifest import IntradayManifest
@@ -11,11 +12,13 @@ from hdb.manifest import SourceLog
 from logrecovery.account import Account
 from logrecovery.census import Census
 from logrecovery.days import DayLogs, Log
-from tickcore.log.names import in_order, parse_name
-from tickcore.schema import Schema, schema_from_json, schema_to_json
+from tickcore.drift import of_day, retyped
+from tickcore.log.names import LogName, parse_name
+from tickcore.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.sequences import UNNAMED, all_spans, is_within, overlaps
 from tickcore.stored import StoredFormat
 
-_FORMAT = StoredFormat("intraday commit", 1)
+_FORMAT = StoredFormat("intraday commit", 2)
 
 
 @dataclass
@@ -33,6 +36,11 @@ class Hour:
     @property
     def log(self) -> SourceLog:
         return self.account.logs[0]
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its log had a sidecar, which says what columns and rows it held."""
+        return all(map(self.account.spans_of, self.account.spans)) and bool(self.account.spans)
 
     def to_json(self) -> dict[str, Any]:
         return _FORMAT.stamp(
@@ -62,48 +70,86 @@ def hours_of(manifest: IntradayManifest) -> list[Hour]:
         return [Hour.from_json(commit.notes) for commit in manifest.commits]
 
 
-def schema_of(hours: Sequence[Hour]) -> Schema:
-    return {name: table for hour in hours for name, table in hour.schema.items()}
+def tables_of(hours: Sequence[Hour]) -> list[TableSchema]:
+    """Each table that has rows, with every column that it has been committed with."""
+    names = dict.fromkeys(name for hour in hours for name in hour.news)
+    return [of_day([hour.schema[name] for hour in hours if name in hour.news]) for name in names]
 
 
-def census_of(hours: Sequence[Hour], table: str) -> Census:
+def census_of(hours: Sequence[Hour], table: TableSchema) -> Census:
+    """A column that an hour lacked is null in its rows."""
     census = Census()
-    for hour in hours:
-        census.absorb(hour.news.get(table, Census()))
+    for hour in filter(lambda hour: table.name in hour.news, hours):
+        for column in table.columns:
+            if column.name not in hour.schema[table.name].qtypes:
+                census.note_nulls(column)
+        census.absorb(hour.news[table.name])
     return census
 
 
 def uncommitted(hours: Sequence[Hour], day: DayLogs) -> list[Log]:
-    committed = {hour.log.name for hour in hours}
-    return [log for log in day.logs if log.plain_name not in committed and log.name not in committed]
+    return [log for log in day.logs if not any(log.is_named_as(hour.log) for hour in hours)]
 
 
-def archived(hours: Sequence[Hour], day: DayLogs) -> list[str]:
-    """The committed logs that are no longer there."""
-    present = {name for log in day.logs for name in (log.name, log.plain_name)}
-    return [hour.log.name for hour in hours if hour.log.name not in present]
+def archived(hours: Sequence[Hour], day: DayLogs) -> list[Hour]:
+    """Those whose logs are no longer there."""
+    return [hour for hour in hours if not any(log.is_named_as(hour.log) for log in day.logs)]
 
 
-def is_in_log_order(hours: Sequence[Hour]) -> bool:
+def is_one_series(hours: Sequence[Hour]) -> bool:
     """Logs of different series may be committed in any order, so long as they hold different tables."""
-    by_table = ([hour.log.name for hour in hours if table in hour.news] for table in schema_of(hours))
-    return all(names == in_order(names) for names in by_table)
+    held = {(table, parse_name(hour.log.name).series) for hour in hours for table in hour.news}
+    return len(held) == len({table for table, _ in held})
 
 
 def why_stale(hours: Sequence[Hour], day: DayLogs, settings: dict[str, Any], schema: Schema) -> str | None:
     """Why the committed rows are not the start of what a replay of the logs would now give."""
-    sizes = {log.name: log.source.size_bytes() for log in day.logs}
+    sizes = {(log.name, log.history): log.source.size_bytes() for log in day.logs}
     for hour in hours:
         if hour.settings != settings:
             return "the parameters have changed"
-        if sizes.get(hour.log.name, hour.log.size_bytes) != hour.log.size_bytes:
+        is_resized = sizes.get((hour.log.name, hour.log.history), hour.log.size_bytes) != hour.log.size_bytes
+        # A spare's copy of a log has the same rows in other bytes.
+        if is_resized and (hour.log.history == UNNAMED or hour.account.found):
             return f"{hour.log.name} has changed since it was committed"
-        redefined = [name for name, table in hour.schema.items() if schema.get(name, table) != table]
-        defined = [name for name in +hour.account.rejects if name in schema and name not in hour.schema]
-        if changed := redefined + defined:
-            return f"the schema of {changed[0]} has changed"
+        if changed := next(_redefined(hour, schema), None):
+            return f"the schema of {changed} has changed"
     for log in uncommitted(hours, day):
-        series = [hour.log.name for hour in hours if parse_name(hour.log.name).series == log.parsed.series]
-        if log.is_interval and in_order([*series, log.name])[-1] != log.name:
+        earlier = [(parse_name(hour.log.name), hour.log.history) for hour in hours]
+        places = [
+            _place(x) for x, history in earlier if (x.series, history) == (log.parsed.series, log.history)
+        ]
+        if log.is_interval and _place(log.parsed) < max(places, default=("", 0)):
             return f"{log.name} came late"
     return None
+
+
+def _place(name: LogName) -> tuple[str, int]:
+    return name.stamp, name.interval or 0
+
+
+def _redefined(hour: Hour, schema: Schema) -> Iterator[str]:
+    """With a sidecar, columns may come and go. Without, the schema says how the log is to be read."""
+    for name, table in hour.schema.items():
+        now = schema.get(name, table)
+        if retyped(table, now) if hour.is_numbered and not hour.account.rejects[name] else now != table:
+            yield name
+    yield from (name for name in +hour.account.rejects if name in schema and name not in hour.schema)
+
+
+def first_irreplaceable(hours: Sequence[Hour], day: DayLogs) -> Hour | None:
+    """The first hour whose rows the logs cannot be shown to hold: by its bytes, or by spans and checksums."""
+    # Rows in an open log would be served by no tier until it was sealed.
+    usable = [log for log in day.logs if day.has_ended(None) or (log.is_interval and day.is_closed(log))]
+    spans, is_sound = all_spans(log.spans() for log in usable), cache(Log.is_sound)
+
+    def is_in_numbered_logs(hour: Hour) -> bool:
+        own = {name: hour.account.spans_of(name) for name in hour.account.spans}
+        holders = (log for log in usable if overlaps(own, log.spans()))
+        return hour.is_numbered and is_within(own, spans) and all(map(is_sound, holders))
+
+    def is_in_its_log(hour: Hour) -> bool:
+        return any(log.is_named_as(hour.log) and log.begins_with(hour.log) for log in day.logs)
+
+    gone_first = [*archived(hours, day), *hours]
+    return next((hour for hour in gone_first if not (is_in_its_log(hour) or is_in_numbered_logs(hour))), None)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from hdb.intraday_reader import IntradayDay
+from logrecovery.account import Account
 from logrecovery.census import Census
 from logrecovery.days import DayLogs
 from logrecovery.domain import Domain
 from logrecovery.eod import Recovery
-from logrecovery.hours import Hour, archived, census_of, is_in_log_order, schema_of, uncommitted
+from logrecovery.hours import Hour, archived, census_of, is_one_series, tables_of, uncommitted
 from logrecovery.publish import Replayed
 from logrecovery.report import DayReport
 from logrecovery.runs import Chunk
 from logrecovery.saving import SortedTable
 from tickcore.errors import RetickError
+from tickcore.log.findings import Finding, Kind
 from tickcore.schema import TableSchema
+from tickcore.sequences import row_count_in
 from tickcore.values import Array
 
 
@@ -48,6 +52,10 @@ class JoinedTable:
         }
 
 
+class NeedsReplay(Exception):
+    """Why a day cannot be joined."""
+
+
 def join(
     recovery: Recovery,
     day: DayLogs,
@@ -58,39 +66,52 @@ def join(
 ) -> Replayed:
     """Every interval log has been committed. One is read again only if it has rows for other tables."""
     day.check_for_copies()
-    if not is_in_log_order(hours):
-        return _replay_all(recovery, day, hours, scratch, report, "several series of logs hold one table")
-    domain = Domain(stored.names)
-    schema = schema_of(hours) | recovery.schema(day)
+    if not is_one_series(hours):
+        raise NeedsReplay("several series of logs hold one table")
+    domain, tables = Domain(stored.names), stored.manifest.tables
+    schema = {name: table for hour in hours for name, table in hour.schema.items()}
+    schema |= recovery.schema(day, tables_of(hours))
     joined: dict[str, SortedTable] = {
-        name: JoinedTable(stored, domain, schema[name], census_of(hours, name))
-        for name, table in stored.manifest.tables.items()
+        name: JoinedTable(stored, domain, schema[name], census_of(hours, schema[name]))
+        for name, table in tables.items()
         if table.row_count
     }
-    again = [hour for hour in hours if hour.has_more]
-    require_logs(again, day, "it holds tables outside intradayTableList")
-    logs = uncommitted([hour for hour in hours if not hour.has_more], day)
-    replay, account = recovery.read(logs, schema, scratch, lambda table: table not in joined, report)
+    if grown := [name for name in joined if schema[name].qtypes.keys() - tables[name].schema.qtypes.keys()]:
+        raise NeedsReplay(f"the schema of {grown[0]} has changed")
+    gone = archived(hours, day)
+    histories = {log.history for log in day.logs}
+    for hour in gone:
+        if hour.has_more and (hour.log.history in histories or not hour.is_numbered):
+            raise must_replay(hour, "it holds tables outside intradayTableList")
+    done = [hour for hour in hours if hour in gone or not hour.has_more]
+    logs = uncommitted(done, day)
+    replay, account = recovery.read(
+        replace(day, logs=tuple(logs)), schema, {}, scratch, lambda table: table not in joined, report
+    )
     if replay.passed_over & set(uncommitted(hours, day)):
-        return _replay_all(recovery, day, hours, scratch, report, "the daily log holds an intraday table too")
-    for hour in hours:
-        if not hour.has_more:
-            account.add(hour.account)
-            report.kept_aside += hour.kept_aside
+        raise NeedsReplay("the daily log holds an intraday table too")
+    for hour in done:
+        account.add(hour.account)
+        report.kept_aside += hour.kept_aside
+        if hour.has_more:
+            _note_lost_tables(hour, account)
+    for name in joined:
+        account.spans[name], account.lost[name] = list(tables[name].spans or [None]), tables[name].lost_count
     return recovery.gather(day, replay, account, joined, report)
 
 
-def _replay_all(
-    recovery: Recovery, day: DayLogs, hours: Sequence[Hour], scratch: Path, report: DayReport, reason: str
-) -> Replayed:
-    require_logs(hours, day, reason)
-    report.notes.append(f"The day was replayed from its logs, because {reason}.")
-    return recovery.replay_into(day, scratch, report)
+def _note_lost_tables(hour: Hour, account: Account) -> None:
+    """Its log went with its folder, and some of its tables were to go straight to the HDB."""
+    for name in hour.account.spans.keys() - hour.news.keys():
+        if row_count := row_count_in(hour.account.spans_of(name)):
+            account.lost[name] += row_count
+            message = f"it is gone, and with it {row_count:,} rows of {name}, which is not an intraday table"
+            account.note([Finding(Kind.SHORT, hour.log.name, 0, 0, message, name)])
 
 
-def require_logs(hours: Sequence[Hour], day: DayLogs, reason: str) -> None:
-    if gone := archived(hours, day):
-        raise RetickError(
-            f"{gone[0]} must be replayed again, because {reason}, but it is no longer with the logs. "
-            "Put it back. The intraday data is kept."
-        )
+def must_replay(hour: Hour, reason: str) -> RetickError:
+    return RetickError(
+        f"{hour.log.name} must be replayed again, because {reason}, but it is no longer with the logs as it "
+        "was committed. Put it back. The intraday data is kept: if the logs as they are now hold all its "
+        "rows, remove that date's intraday folder."
+    )

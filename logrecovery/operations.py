@@ -53,6 +53,11 @@ class OperationParameters(ServerParameters):
     ihdb_services: Names = Field(default=(), description="Service classes of intraday HDBs to reload.")
     rdb_services: Names = Field(default=(), description="Service classes of RDBs to trim.")
     reload_command: str = Field(default="\\l .", description="What a kdb+ HDB is sent to make it reload.")
+    intraday_reload_command: str | None = Field(
+        default=None,
+        description="What a kdb+ intraday HDB is sent. `{date}` and `{folder}` stand for the latest date and "
+        "its folder. Blank: `\\l {folder}`, or `reloadCommand` if that is set.",
+    )
     trim_unsaved_rows: bool = Field(
         default=False,
         description="Let RDBs be trimmed of rows that a filter, a hook or damage kept out of the saved copy.",
@@ -80,7 +85,7 @@ class OperationParameters(ServerParameters):
     @model_validator(mode="after")
     def _check_operation(self) -> Self:
         if self.schedule:
-            from logrecovery.schedule import cron  # APScheduler is slow to load.
+            from logrecovery.schedule import cron
 
             try:
                 cron(self.schedule, self.timezone)

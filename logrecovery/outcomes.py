@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from enum import Enum, Flag, auto
 
-from hdb.manifest import Origin, SourceLog
+from hdb.manifest import Origin
 from hdb.splay import State
 from hdb.store import Existing
 from logrecovery.account import Account
@@ -14,6 +14,7 @@ from logrecovery.selection import Selection
 from tickcore.errors import RetickError
 from tickcore.log.findings import Kind
 from tickcore.schema import is_plain_name
+from tickcore.sequences import without
 
 
 class Effect(Flag):
@@ -36,6 +37,7 @@ EFFECTS = {
     Kind.UNKNOWN_TABLE: Effect.LOSES_ROWS,
     Kind.PADDED: Effect.NONE,
     Kind.SIDECAR: Effect.NONE,
+    Kind.REFUSED: Effect.NONE,
     Kind.OPEN: Effect.LEAVES_DAY_OPEN,
     Kind.GAP: Effect.LOSES_ANY_ROWS | Effect.LEAVES_DAY_OPEN,
 }
@@ -43,7 +45,7 @@ EFFECTS = {
 
 def is_complete(account: Account, table: str) -> bool:
     """Whether every row logged for `table` is among those saved."""
-    if table in account.thinned or account.rejects[table]:
+    if table in account.thinned or account.rejects[table] or account.lost[table]:
         return False
     effects = ((EFFECTS[Kind[found.kind]], found.table) for found in account.found)
     return not any(
@@ -102,10 +104,9 @@ def syms_within(narrow: Collection[str], wide: Collection[str]) -> bool:
 
 
 def _is_part(old: Origin, new: Origin, day: DayLogs) -> bool:
+    if old.hooks != new.hooks or not syms_within(old.syms, new.syms):
+        return False
+    if day.is_numbered and old.spans and not without(old.spans, new.spans):
+        return True
     digests = {log.digest for log in new.logs}
-
-    def is_here(earlier: SourceLog) -> bool:
-        likeliest_first = sorted(day.logs, key=lambda log: log.name != earlier.name)
-        return earlier.digest in digests or any(log.begins_with(earlier) for log in likeliest_first)
-
-    return old.hooks == new.hooks and syms_within(old.syms, new.syms) and all(map(is_here, old.logs))
+    return all(log.digest in digests or day.has_same(log) for log in old.logs)

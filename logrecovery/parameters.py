@@ -60,6 +60,11 @@ class RecoveryParameters(SpeedometerOptions, OperationParameters):
         default=False,
         description="Replace a table that the partition already holds. The old one is kept aside.",
     )
+    merge: bool = Field(
+        default=False,
+        description="Add to a partition that holds rows from other logs of a Retick tickerplant, such as an "
+        "old primary's. A recovery that picks its own days always does.",
+    )
     compression: str = Field(
         default="none",
         description="How columns are compressed: `none`, `lz4`, `gzip`, or `gzip:1` to `gzip:9`.",
@@ -109,6 +114,8 @@ class RecoveryParameters(SpeedometerOptions, OperationParameters):
     def _consistent(self) -> Self:
         if not (self.log_file_list or self.log_directory or self.ls_process):
             raise ValueError("there are no logs to replay. Set logFileList, logDirectory or lsProcess")
+        if self.merge and self.replace:
+            raise ValueError("merge keeps a partition's rows, and replace does not. Choose one")
         if self.date and (self.mode == "intraday" or self.schedule):
             raise ValueError("a process that stays up takes each date from its logs' names. Remove date")
         if self.mode == "intraday":

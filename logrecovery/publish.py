@@ -12,6 +12,7 @@ from hdb.manifest import Origin
 from hdb.splay import State, read_column_names
 from hdb.stage import Published, Stage
 from hdb.store import Existing, Store
+from hdb.stored_file import StoredFile
 from hdb.sym_file import read_names
 from logrecovery.account import Account
 from logrecovery.aside import keep_aside
@@ -27,6 +28,7 @@ from tickcore.fs import FileSystem
 from tickcore.heap import return_free_memory
 from tickcore.kxzipped import Compression
 from tickcore.qtypes import date_name
+from tickcore.sequences import extents
 from tickcore.values import to_name
 
 
@@ -40,6 +42,8 @@ class Replayed:
     has_ended: bool
     report: DayReport
     aside_paths: list[Path] = field(default_factory=list)
+    was_finished: bool = False
+    """Whether it takes in a partition that was finished."""
 
     def symbols(self) -> list[bytes]:
         return symbols_of(self.tables)
@@ -65,7 +69,9 @@ class Publisher:
         self._fs = fs
         self._report = replayed.report
         self._date = replayed.day.date
-        self._report.is_finished = replayed.has_ended and not leaves_day_open(replayed.account)
+        self._report.is_finished = replayed.was_finished or (
+            replayed.has_ended and not leaves_day_open(replayed.account)
+        )
         self._existing = {name: store.existing(self._date, name) for name in replayed.tables}
 
     def run(self) -> None:
@@ -87,14 +93,17 @@ class Publisher:
 
     def _origin(self, name: str) -> Origin:
         account, selection = self._replayed.account, Selection(self._parameters)
+        spans = account.spans_of(name)
         return Origin(
-            logs=tuple(account.logs),
-            sequence=account.sequence(name),
+            logs=tuple(dict.fromkeys(account.logs)),
+            spans=spans,
+            lost_count=account.lost[name] if spans else 0,
+            schema=self._replayed.tables[name].schema,
             filters={"tables": sorted(selection.listed)},
             syms=selection.syms,
             hooks=selection.hooks,
             is_finished=self._report.is_finished,
-            is_complete=is_complete(account, name),
+            is_complete=is_complete(account, name) and spans == extents(spans),
             notes={
                 "has_ended": self._replayed.has_ended,
                 "open_logs": self._replayed.day.open_logs(),
@@ -128,9 +137,11 @@ class Publisher:
             f"{self._stage.folder / name} already holds {existing.row_count:,} rows from {source}, and they "
             f"differ from the {self._replayed.tables[name].row_count:,} recovered now."
         )
+        can_merge = existing.origin and existing.origin.spans and self._replayed.day.is_numbered
+        merge = " Or give --merge (merge:1b) to keep its rows and add the others."
         return RetickError(
             f"{held} Nothing was changed. Give --replace (in a parameter file, replace:1b) to replace the "
-            "table; the old one is kept aside."
+            f"table; the old one is kept aside.{merge if can_merge and not self._parameters.merge else ''}"
         )
 
     def _write(self, names: Collection[str]) -> None:
@@ -143,16 +154,28 @@ class Publisher:
         value_count = sum(table.row_count * len(table.schema.columns) for table in tables.values())
         with self._progress(f"Writing {date_name(self._date)}", value_count) as advance:
             for name, table in tables.items():
-                write_table(table, self._stage.table(name, table.row_count, compression), positions, advance)
-                outcome = self._settle(name, self._existing[name], table.row_count)
+                writer = self._stage.table(name, table.row_count, compression)
+                write_table(table, writer, positions, advance, self._column_order(name))
+                outcome = self._settle(name, self._existing[name], table.row_count, compression)
                 self._report.tables[name] = TableReport(
                     table.row_count, outcome, self._replayed.account.rejects[name]
                 )
 
-    def _settle(self, name: str, existing: Existing, row_count: int) -> str:
+    def _column_order(self, name: str) -> list[str]:
+        """That of the latest partition, from which q takes it for every date."""
+        for folders in reversed(dated_partitions(self._store.root).values()):
+            with suppress(OSError, DataError):
+                return read_column_names(folders[0] / name)
+        return []
+
+    def _settle(self, name: str, existing: Existing, row_count: int, compression: Compression | None) -> str:
         if not existing.problem and existing.row_count == row_count and self._stage.is_same(name):
-            self._stage.discard(name)
-            return "unchanged"
+            is_as_asked = not row_count or _is_stored_as(self._stage.folder / name, compression)
+            if is_as_asked or not self._parameters.replace:
+                if compression and not is_as_asked:
+                    self._report.notes.append(f"{name} keeps its compression. Give --replace to change that.")
+                self._stage.discard(name)
+                return "unchanged"
         return "saved" if existing.state in (State.ABSENT, State.EMPTY) else "replaced"
 
     def _describe(self, done: Published) -> None:
@@ -181,6 +204,11 @@ class Publisher:
                 report.notes.append(
                     f"{name} has other columns in {_some(unlike)}, which q queries may trip on."
                 )
+
+
+def _is_stored_as(table: Path, compression: Compression | None) -> bool:
+    with StoredFile(table / read_column_names(table)[-1]) as file:
+        return file.is_stored_as(compression)
 
 
 def _has_other_columns(folder: Path, columns: set[str]) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from hdb.manifest import SourceLog
 from logrecovery.account import Account
-from logrecovery.days import Log
-from logrecovery.domain import Domain
+from logrecovery.days import DayLogs, Log
+from logrecovery.domain import Domain, Interner
+from logrecovery.kept import Kept
+from logrecovery.merging import MergedTable
 from logrecovery.overlap import overlap
 from logrecovery.parameters import DEFAULT_REPLAY, DEFAULT_UPDATE, RecoveryParameters
 from logrecovery.progress import Advance
 from logrecovery.runs import TableRuns
+from logrecovery.saving import SortedTable
 from logrecovery.selection import Selection
 from tickcore.analytics import load_analytic
+from tickcore.errors import RetickError
 from tickcore.fs import FileSystem
 from tickcore.log.aside import AsideFolder
 from tickcore.log.blocks import Block
@@ -26,6 +31,7 @@ from tickcore.log.fitting import Columns
 from tickcore.log.reader import LogReader
 from tickcore.log.sources import FileSource, LogSource, digest_of
 from tickcore.schema import Schema
+from tickcore.sequences import Spans, all_spans, leading_count
 from tickcore.speedometer import Speedometer
 
 if TYPE_CHECKING:
@@ -79,9 +85,13 @@ class Replay:
         keeps: Callable[[str], bool],
         fs: FileSystem,
     ) -> None:
-        self.tables: dict[str, TableRuns] = {}
+        self.tables: dict[str, dict[object, TableRuns]] = {}
+        """The runs of each table that has rows, by the series of logs that they came from."""
         self.passed_over: set[Log] = set()
-        self.skipped: list[str] = []
+        self.skipped: list[Log] = []
+        self._starts: list[dict[str, int]] = []
+        self._stem_count = 0
+        self._series: object = None
         self._parameters = parameters
         self._analytics = analytics
         self._scratch = scratch
@@ -113,23 +123,49 @@ class Replay:
     def aside_paths(self) -> list[Path]:
         return list(self._aside.paths)
 
-    def runs_of(self, table: str) -> TableRuns:
-        if table not in self.tables:
-            stem = self._scratch / str(len(self.tables))
-            self.tables[table] = TableRuns(self.schema[table], self._domain, stem, self._fs)
-        return self.tables[table]
+    def _stem(self) -> Path:
+        self._stem_count += 1
+        return self._scratch / str(self._stem_count)
 
-    def read(self, logs: Sequence[Log], gauges: Gauges) -> Account:
+    def _runs_of(self, table: str, series: object, domain: Domain) -> TableRuns:
+        parts = self.tables.setdefault(table, {})
+        if series not in parts:
+            parts[series] = TableRuns(self.schema[table], domain, self._stem(), self._fs)
+        return parts[series]
+
+    def sorted(self, table: str) -> SortedTable:
+        parts = [part for part in self.tables.get(table, {}).values() if part.row_count]
+        if len(parts) > 1:
+            return MergedTable(parts, self._stem(), self._fs)
+        return parts[0] if parts else TableRuns(self.schema[table], self._domain, self._stem(), self._fs)
+
+    def take_in(self, kept: Kept) -> None:
+        """Saved rows have been through the filters and the hook already."""
+        interner, block_rows = Interner(), self._parameters.block_size
+        domain = Domain(interner.names)
+        for name, source in kept.sources().items():
+            schema, runs = self.schema[name], self._runs_of(name, kept.root, domain)
+            for piece in kept.pieces(source, schema):
+                for start in range(0, len(piece), block_rows):
+                    runs.flush(interner.columns(piece.take(slice(start, start + block_rows)), schema))
+
+    def read(self, day: DayLogs, held: Mapping[str, Spans], gauges: Gauges) -> Account:
+        """Rows in `held`, or in an earlier log, are passed over."""
+        sources = []
         with closing(self._aside):
-            sources = [self._read_log(log, gauges) for log in logs]
-        account = Account.of(self._reader, sources)
+            for log, self._series in day.series().items():
+                sources.append(self._read_log(log, _first_new_rows(log, held), gauges))
+                held = all_spans([held, log.spans()])
+        account = Account.of(self._reader, sources, self._starts)
         if self._hook:
             account.thinned |= self._hook.thinned
-        if self.skipped:
+        for log in self.skipped:
             account.thinned |= self.schema.keys()
+            for name, spans in log.spans().items():
+                account.spans.setdefault(name, []).extend(spans)
         return account
 
-    def _read_log(self, log: Log, gauges: Gauges) -> SourceLog:
+    def _read_log(self, log: Log, start: dict[str, int], gauges: Gauges) -> SourceLog:
         size_bytes = log.source.size_bytes()
         digests: list[str] = []
         failures: list[BaseException] = []
@@ -140,7 +176,7 @@ class Replay:
             counts = self._reader.counts
             try:
                 source = log.source if other is None else FileSource(Path(other))
-                digests.append(self._replay_source(log, source, gauges))
+                digests.append(self._replay_source(log, source, start, gauges))
             except BaseException as error:
                 # Rows that were read cannot be taken back, so logReplayFunct may not carry on after them.
                 if self._reader.counts != counts:
@@ -151,29 +187,49 @@ class Replay:
         if failures:
             raise failures[0]
         if not digests:
-            self.skipped.append(log.name)
-        return SourceLog(log.name, size_bytes, digests[-1] if digests else digest_of(log.source, 0))
+            self.skipped.append(log)
+        digest = digests[-1] if digests else digest_of(log.source, 0)
+        return SourceLog(log.name, size_bytes, digest, log.history)
 
-    def _replay_source(self, log: Log, source: LogSource, gauges: Gauges) -> str:
+    def _replay_source(self, log: Log, source: LogSource, start: dict[str, int], gauges: Gauges) -> str:
         """Gives the digest of what was read."""
         earlier_findings = len(self._reader.findings)
-        blocks = map(gauges.count, self._reader.blocks(source, ordered=self._hook is not None))
+        blocks = map(gauges.count, self._reader.blocks(source, start, ordered=self._hook is not None))
         if self._hook:
             for tables in self._hook.blocks(blocks, self._parameters.block_size):
                 self._flush(log, tables)
         else:
             overlap(blocks, lambda block: self._flush(log, block.columns))
+        self._starts.append(start)
         # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
         findings = self._reader.findings[earlier_findings:]
         torn = [finding.start_bytes for finding in findings if finding.kind is Kind.TORN_TAIL]
-        return digest_of(source, min(torn)) if torn else self._reader.logs[-1].digest
+        return (
+            digest_of(source, min(torn, default=sys.maxsize))
+            if torn or start
+            else self._reader.logs[-1].digest
+        )
 
     def _flush(self, log: Log, block: Mapping[str, Columns]) -> None:
         for name, columns in block.items():
             if self._keeps(name):
-                self.runs_of(name).flush(columns)
+                self._runs_of(name, self._series, self._domain).flush(columns)
             else:
                 self.passed_over.add(log)
+
+
+def _first_new_rows(log: Log, held: Mapping[str, Spans]) -> dict[str, int]:
+    """For each table that has rows in both, where the log's others begin."""
+    starts = {}
+    for name, spans in log.spans().items():
+        if (held_count := leading_count(spans, held.get(name, ()))) is None:
+            raise RetickError(
+                f"some rows of {name} in {log.source.name} are saved already, and some before them are not. "
+                "Recover all of the day's logs with --replace."
+            )
+        if held_count:
+            starts[name] = spans[0].start + held_count
+    return starts
 
 
 def _block_rows(parameters: RecoveryParameters) -> int:

@@ -7,6 +7,7 @@ plan says in which order to take the runs' slices, and each column is copied by 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -99,20 +100,27 @@ class TableRuns:
         """A column's runs are deleted once it is read, so the next can have their disk and page cache."""
         if not self.row_count:
             return {name: iter(()) for name in self.schema.column_names}
-        while len(self._groups) > FAN_IN:
-            self._merge_into_fewer()
-        runs = range(len(self._groups))
-        plan = self._new_file()
-        plan.add(self._steps(runs))
+        _ = self._planned  # Here, because several threads are about to read it.
 
         def used_up(name: str) -> Iterator[Chunk]:
+            yield from self.peek(name)
             if name in self._files:
-                yield from self._merged(name, runs, plan, 0)
                 self._files[name].remove()
-            else:
-                yield from repeated(*self.groups())
 
         return {name: used_up(name) for name in self.schema.column_names}
+
+    def peek(self, name: str) -> Iterator[Chunk]:
+        """One column, which `columns` can still give afterwards."""
+        runs, plan = self._planned
+        return self._merged(name, runs, plan, 0) if name in self._files else repeated(*self.groups())
+
+    @cached_property
+    def _planned(self) -> tuple[range, RunFile]:
+        while len(self._groups) > FAN_IN:
+            self._merge_into_fewer()
+        runs, plan = range(len(self._groups)), self._new_file()
+        plan.add(self._steps(runs))
+        return runs, plan
 
     def _merge_into_fewer(self) -> None:
         every = range(len(self._groups))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import repeat
 from threading import Event
@@ -60,8 +60,16 @@ def symbols_of(tables: Mapping[str, SortedTable]) -> list[bytes]:
     return list(dict.fromkeys(name for table in ordered for name in table.census.symbols(table.schema)))
 
 
-def write_table(table: SortedTable, writer: TableWriter, positions: Positions, advance: Advance) -> None:
-    """`advance` counts values, of which there are rows times columns."""
+def in_order_of(names: Sequence[str], model: Sequence[str]) -> list[str]:
+    """Those of `names` that `model` has take each other's places, so as to be in its order."""
+    shared = iter([name for name in model if name in names])
+    return [next(shared) if name in model else name for name in names]
+
+
+def write_table(
+    table: SortedTable, writer: TableWriter, positions: Positions, advance: Advance, model: Sequence[str]
+) -> None:
+    """`advance` counts values, of which there are rows times columns. `model` is the HDB's column order."""
     columns = saved_order(table.schema)
     by_code = positions.by_code(table.domain)
 
@@ -91,7 +99,7 @@ def write_table(table: SortedTable, writer: TableWriter, positions: Positions, a
             list(pool.map(write, sorted(columns, key=lambda column: column.qtype is not QType.LIST)))
         finally:
             stopping.set()
-    writer.finish([column.name for column in columns])
+    writer.finish(in_order_of([column.name for column in columns], model))
 
 
 def _atoms(items: Items, positions: Positions) -> Array:

@@ -24,6 +24,11 @@ class UnattendedRecovery(Recovery):
             return super().run()
         return Report([self.recover(day) for day in self.due_days()])
 
+    @property
+    def merges(self) -> bool:
+        """Its folder's logs are the day's, whichever tickerplant wrote those before them."""
+        return not self.parameters.replace
+
     def is_due(self, day: DayLogs) -> bool:
         return self._mark(day.date).exists() or super().is_due(day)
 

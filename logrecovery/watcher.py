@@ -215,12 +215,12 @@ class Watcher:
 def _saved_sequences(recovery: Recovery) -> dict[str, int]:
     """How far each table is saved, in the HDB or the intraday directory."""
     store, folder = recovery.store, recovery.parameters.intraday_directory
-    ranges = [(name, it.sequence) for day in store.dates()[-1:] for name, it in store.origins(day).items()]
+    ranges = [(name, it.spans) for day in store.dates()[-1:] for name, it in store.origins(day).items()]
     if folder:
         for day in intraday_dates(folder)[-1:]:
             tables = read_intraday_manifest(folder / date_name(day)).tables
-            ranges += [(name, table.sequence) for name, table in tables.items()]
-    return dict(sorted((name, span[1]) for name, span in ranges if span))
+            ranges += [(name, table.spans) for name, table in tables.items()]
+    return dict(sorted({name: spans[-1].end for name, spans in ranges if spans}.items()))
 
 
 def _gist(outcome: Outcome) -> str:

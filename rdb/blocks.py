@@ -5,17 +5,17 @@ from __future__ import annotations
 import copy
 import mmap
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tickcore._symbols import SymbolTable
-from tickcore.columns import concat, nulls
+from tickcore.columns import concat
 from tickcore.qtypes import QType
 from tickcore.schema import ColumnSchema, TableSchema
-from tickcore.values import Array, Column, Symbols, Vector
+from tickcore.values import Array, Column, Symbols, Table, Vector
 
 BLOCK_ROWS = 1 << 18
 _NUMBERS = ""
@@ -99,11 +99,18 @@ class Block:
         block.row_count, block.room = self.rows_before(sequence), 0
         return block
 
-    def read(self, column: ColumnSchema, rows: slice, names: Sequence[bytes]) -> Column:
+    def read(self, wanted: Collection[str], rows: slice, names: Mapping[str, Sequence[bytes]]) -> Table:
+        """Those of the `wanted` columns that it has, and at least one. `names` has each column's symbols."""
+        columns = [column for column in self.schema.columns if column.name in wanted] or self.schema.columns[
+            :1
+        ]
+        return Table(
+            {column.name: self._read(column, rows, names.get(column.name, ())) for column in columns}
+        )
+
+    def _read(self, column: ColumnSchema, rows: slice, names: Sequence[bytes]) -> Column:
         if column.name in self._pieces:
             return concat(self._pieces[column.name]).take(rows)
-        if column.name not in self._arrays:
-            return nulls(column.qtype, rows.stop - rows.start)
         data = self._arrays[column.name][rows]
         return Symbols(data, names) if column.qtype is QType.SYMBOL else Vector(column.qtype, data)
 

@@ -1,4 +1,8 @@
-"""The RDB's state. Events come in on one thread; queries and trims come from others. No I/O."""
+"""The RDB's state. Events come in on some threads; queries and trims come from others. No I/O.
+
+The tickerplant's outline says which rows there are before they come. So the holdings name every row that
+was acknowledged, and a query waits for those that are still on their way.
+"""
 
 from __future__ import annotations
 
@@ -6,44 +10,55 @@ import datetime
 import logging
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rdb.days import Day, DayView, LiveTable
-from rdb.tables import REMEMBERED_DAYS, HeldTable
-from tickcore.clock import SYSTEM_CLOCK, Clock
-from tickcore.errors import QError
-from tickcore.qtypes import DAY_NS, EPOCH_UNIX_DAYS, date_name, from_q_date
+from rdb.tables import HeldTable
+from tickcore.drift import of_day
+from tickcore.errors import LimitError, PeerError, QError
+from tickcore.qtypes import date_name
+from tickcore.schema import TableSchema
+from tickcore.sequences import UNNAMED, Lineage, Sequences
 from tickcore.subscriber import events
+from tickcore.subscriber.events import Outline
 from tickcore.tiers import RDB, Holding, Holdings, stale
 from tickcore.values import Value
+from tickquery.limits import Budget
 from tickquery.tier import Reader, Tier
 
 log = logging.getLogger(__name__)
 
 DISCONNECTED, CATCHING_UP, LIVE = "disconnected", "catching up", "live"
+_RECONNECTION_S = 3.0
+"""How long a query waits for the subscription to find a tickerplant that is known to be back."""
+_CHECK_S = 0.05
+
+Ask = Callable[[datetime.date], Outline | None]
+"""The tickerplant's outline from a date on. None if it is down; PeerError if there is no telling."""
 
 
 class LiveDatabase(Tier):
-    def __init__(self, request: events.Request, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._request = request
-        self._clock = clock
-        self._lock = threading.Lock()
+    def __init__(self, request: events.Request, ask: Ask = lambda _: None) -> None:
+        self._request, self._ask = request, ask
+        self._changed = threading.Condition()
         self._tables: dict[str, HeldTable] = {}
         self._state, self._reason = DISCONNECTED, "the tickerplant has not answered yet"
         self._has_caught_up = False
         self._day: datetime.date | None = None
-        self._goal: events.Sequences = {}
+        self._outline: Outline | None = None
+        """As it was when the subscription began. None for a kdb+ tickerplant."""
+        self._starts: Sequences = {}
         self._run, self._change_count = uuid.uuid4().hex, 0
         self._row_count = self._unfit_count = 0
+        self._unfit = ""
 
     def apply(self, event: events.Event) -> None:
-        with self._lock:
+        with self._changed:
             match event:
                 case events.Batch():
-                    self._tables[event.table].append(event)
-                    self._row_count += len(event.rows)
+                    self._append(event, self._outline.lineage if self._outline else Lineage())
                 case events.Connected():
                     self._connect(event)
                 case events.CaughtUp():
@@ -55,101 +70,226 @@ class LiveDatabase(Tier):
                     self._state, self._reason = DISCONNECTED, reason
                 case events.DayEnd(day, sequences, next_day):
                     log.info("%s has ended; its rows stay until log recovery has saved them", date_name(day))
+                    self._unfit = ""
                     self._open(next_day, sequences)
-                case events.Rewind(sequences):
-                    log.warning("the tickerplant lost rows that it had sent; going back to %s", sequences)
+                case events.Rewind(sequences) if self._outline:
+                    log.warning("the tickerplant lacks rows that were sent; it goes on from %s", sequences)
                     for name in sequences.keys() & self._tables.keys():
-                        self._tables[name].rewind(sequences[name])
+                        self._tables[name].rewind(sequences[name], self._outline)
                 case events.Gap(day, reason):
                     log.error("rows of %s are missing: %s", date_name(day), reason)
                     for table in self._tables.values():
                         table.open(day, 0).gap = reason
                 case events.Unfit(_, reason):
-                    self._unfit_count += 1
+                    self._unfit_count, self._unfit = self._unfit_count + 1, reason
                     if self._unfit_count.bit_count() == 1:
                         log.warning("%d updates so far do not fit the schema: %s", self._unfit_count, reason)
                 case _:
                     return
-            self._change_count += 1
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self._change_count += 1
+        self._changed.notify_all()
+
+    def _append(self, batch: events.Batch, lineage: Lineage) -> None:
+        self._tables[batch.table].append(batch, lineage)
+        self._row_count += len(batch.rows)
 
     def _connect(self, event: events.Connected) -> None:
-        plant = event.plant
+        plant, outline = event.plant, event.outline
         log.info("connected to %s, and catching up", event.address)
-        self._state, self._goal = CATCHING_UP, plant.sequences
-        today = event.position.day or plant.day
-        for name in self._request.tables or plant.schema:
-            schema = plant.schema[name].as_logged()
+        self._state, self._outline, self._starts = CATCHING_UP, outline, event.position.sequences
+        self._day = outline.day if outline else event.position.day or plant.day
+        for name in self._request.tables or [*plant.schema, *(outline.ends if outline else ())]:
             if name not in self._tables:
-                self._tables[name] = HeldTable(schema, self._request.syms, plant.role != "stock")
-                self._tables[name].days = {day.date: day for day in _past_days(plant, name, today)}
-            elif self._tables[name].schema != schema:
-                self._tables[name].schema = schema
-        self._open(today, event.position.sequences)
+                self._tables[name] = HeldTable(name, self._request.syms, outline is not None)
+                earlier = [date for date in sorted(plant.days) if date < self._day and not outline]
+                self._tables[name].days = {(date, UNNAMED): Day.past(date, 0, 0) for date in earlier}
+            if name in plant.schema:
+                self._tables[name].schema = plant.schema[name].as_logged()
+        for table in self._tables.values():
+            if outline:
+                table.reconnect(outline)
+            else:
+                table.open(self._day, 0)
 
-    def _open(self, date: datetime.date, sequences: events.Sequences) -> None:
-        self._day = date
-        for name, table in self._tables.items():
-            table.open(date, sequences.get(name, 0))
+    def _open(self, date: datetime.date, sequences: Sequences) -> None:
+        """An outline may have told of this day, and of later ones, before the subscription did."""
+        if self._day is None or date > self._day:
+            self._day = date
+            for name, table in self._tables.items():
+                ends = [day.due_end for day in table.days.values() if day.history == self.history]
+                table.open(date, sequences.get(name, max(ends, default=0)), self.history)
+
+    @property
+    def history(self) -> str:
+        return self._outline.lineage.current if self._outline else UNNAMED
+
+    def _days(self) -> Iterator[tuple[HeldTable, Day]]:
+        return ((table, day) for table in self._tables.values() for day in table.days.values())
+
+    def backlog(self) -> dict[datetime.date, Sequences]:
+        """Where to replay from, by date, for the unsaved rows that came before the subscription's first."""
+        with self._changed:
+            backlog: dict[datetime.date, Sequences] = {}
+            for table, day in self._days():
+                if self._is_backlog(table, day):
+                    starts = backlog.setdefault(day.date, {})
+                    starts[table.name] = min(day.end, starts.get(table.name, day.end))
+            return dict(sorted(backlog.items()))
+
+    def _is_backlog(self, table: HeldTable, day: Day) -> bool:
+        is_owed = table.is_numbered and not day.gap and not day.has_reached(day.logged_end)
+        return is_owed and day.end < self._starts.get(table.name, 0)
+
+    def replayed(self, batch: events.Batch, lineage: Lineage) -> None:
+        with self._changed:
+            self._append(batch, lineage)
+            self._note_change()
+
+    def give_up(self, date: datetime.date, reason: str) -> None:
+        """Whatever is left of a date's backlog must come from another tier."""
+        with self._changed:
+            for table, day in self._days():
+                if day.date == date and self._is_backlog(table, day):
+                    log.warning(
+                        "%s of %s is not saved, and is not replayed: %s", table.name, date_name(date), reason
+                    )
+                    day.gap = reason
+            self._note_change()
 
     def trim(self, saved: Iterable[Holding]) -> dict[str, Any]:
-        with self._lock:
+        with self._changed:
             before = sum(self._held_rows().values())
             reasons = [self._tables[part.table].trim(part) for part in saved if part.table in self._tables]
             trimmed = before - sum(self._held_rows().values())
-            self._change_count += 1
+            self._note_change()
         if trimmed:
             log.info("dropped %d rows that are saved", trimmed)
-        return {"trimmed_rows": trimmed, "kept": [reason for reason in reasons if reason]}
+        return {"trimmed_rows": trimmed, "kept": [reason for reason in dict.fromkeys(reasons) if reason]}
+
+    def dropped(self) -> dict[datetime.date, list[str]]:
+        """By ended day, the tables that have been trimmed of all their rows."""
+        with self._changed:
+            held = {(day.date, table.name) for table, day in self._days() if not day.is_spent}
+            spent = {(day.date, table.name) for table, day in self._days() if not day.is_past} - held
+            dates = {date for date, _ in spent if self._outline and self._day and date < self._day}
+            return {date: sorted(name for each, name in spent if each == date) for date in dates}
+
+    def _learn(self) -> str | None:
+        """Note all that the tickerplant has logged, or say why not. PeerError if it may still take rows."""
+        if self._outline is None or self._day is None:
+            return None if self._state == LIVE else f"it is {self._condition()}"
+        if (outline := self._ask(self._day)) is None:
+            return "the tickerplant is down"
+
+        def is_followed() -> bool:
+            return self._state != DISCONNECTED and bool(
+                self._outline and self._outline.epoch == outline.epoch
+            )
+
+        with self._changed:
+            if not self._changed.wait_for(is_followed, _RECONNECTION_S):
+                raise PeerError(f"the tickerplant is up, and this RDB is {self._condition()}")
+            if outline.day >= self._day:
+                before = self._day, [day.due_end for _, day in self._days()]
+                unsaved = {date: list(self._tables) for date in outline.days}
+                for table in self._tables.values():
+                    table.expect(replace(outline, unsaved=unsaved))
+                self._day = outline.day
+                self._change_count += before != (self._day, [day.due_end for _, day in self._days()])
+        return None
 
     def holdings(self) -> Holdings:
-        with self._lock:
+        try:
+            cut_off = self._learn() or ""
+        except PeerError as error:
+            cut_off = str(error)
+        with self._changed:
             if not self._tables:
                 raise self._unready()
-            tables, unseen = self._tables.values(), self._unseen_dates()
-            parts = [each.holding(day, self._state == LIVE) for each in tables for day in each.days.values()]
-            parts += [
-                Holding(name, date, None, None, False, False) for name in self._tables for date in unseen
-            ]
-            schemas = {name: table.schema for name, table in self._tables.items()}
-            return Holdings(RDB, f"{self._run}-{self._change_count}-{len(unseen)}", schemas, tuple(parts))
+            parts = [part for table in self._tables.values() for part in table.holdings(not cut_off)]
+            schemas = {name: table.schema for name, table in self._tables.items() if table.schema}
+            day_schemas: dict[tuple[str, datetime.date], TableSchema] = {}
+            for table, day in self._days():
+                if day.schema and not day.is_spent:
+                    key = table.name, day.date
+                    day_schemas[key] = of_day([day_schemas.get(key, day.schema), day.schema])
+            day_schemas = {key: each for key, each in day_schemas.items() if each != schemas[key[0]]}
+            version = f"{self._run}-{self._change_count}-{bool(cut_off)}"
+            return Holdings(RDB, version, schemas, tuple(parts), day_schemas, cut_off=cut_off)
 
-    def _unseen_dates(self) -> list[datetime.date]:
-        """The days that may have begun since the tickerplant was last heard."""
-        if self._state == LIVE or self._day is None:
-            return []
-        today = from_q_date(self._clock.now_ns() // DAY_NS - EPOCH_UNIX_DAYS)
-        count = min((today - self._day).days, REMEMBERED_DAYS)
-        return [today - datetime.timedelta(days=back) for back in reversed(range(count))]
+    def await_rows(self, cut: Sequence[Holding] | None, budget: Budget) -> None:
+        if cut is None:
+            try:
+                self._learn()
+            except PeerError as error:
+                raise QError(f"this RDB cannot tell whether it has every row: {error}") from None
+        with self._changed:
+            if cut is None:
+                awaited = [(day, day.logged_end) for _, day in self._days()]
+            else:
+                awaited = [(self._table_of(part).day_of(part), part.end or 0) for part in cut]
+            while left := [
+                (day, end) for day, end in awaited if not (day.gap or day.has_reached(min(end, day.due_end)))
+            ]:
+                if self._state == DISCONNECTED:
+                    raise stale(cut[0]) if cut else self._unready()
+                if budget.remaining_s < 4 * _CHECK_S:
+                    count = sum(end - day.end for day, end in left)
+                    raise LimitError(
+                        f"stop: this RDB was still {count:,} rows behind when the query's time ran out"
+                    )
+                budget.check()
+                self._changed.wait(_CHECK_S)
+
+    def _table_of(self, part: Holding) -> HeldTable:
+        if part.table not in self._tables:
+            raise stale(part)
+        return self._tables[part.table]
 
     def table_names(self) -> Iterable[str]:
-        return list(self._tables)
+        return [name for name, table in list(self._tables.items()) if table.schema]
 
     def read(self, reader: Reader, cut: Sequence[Holding] | None) -> Value:
-        with self._lock:
+        with self._changed:
             views = self._views(cut)
             tables = {
                 name: LiveTable(table.schema, views[name], cut is not None)
                 for name, table in self._tables.items()
+                if table.schema
             }
         return reader(tables)
 
     def _views(self, cut: Sequence[Holding] | None) -> dict[str, list[DayView]]:
         if cut is None:
-            if not self._has_caught_up:
+            if not (self._has_caught_up or self._outline):
                 raise self._unready()
             if gaps := self._gaps():
                 raise QError(f"{gaps[0]} Make the log readable, or set logDirectory, and restart this RDB.")
             return {name: table.views() for name, table in self._tables.items()}
         views: dict[str, list[DayView]] = {name: [] for name in self._tables}
         for part in cut:
-            if part.table not in views:
-                raise stale(part)
-            views[part.table].append(self._tables[part.table].view_of(part))
+            view = self._table_of(part).view_of(part)
+            views[part.table].append(view)
         return views
 
     def _gaps(self) -> list[str]:
-        days = (day for table in self._tables.values() for day in table.days.values() if not day.is_spent)
-        return sorted({f"rows of {date_name(x.date)} could not be replayed: {x.gap}" for x in days if x.gap})
+        """Of a kdb+ tickerplant's log. With sequence numbers, a gateway finds what is missing."""
+        days = (day for table, day in self._days() if day.gap and not (day.is_spent or table.is_numbered))
+        return sorted({f"rows of {date_name(day.date)} could not be replayed: {day.gap}" for day in days})
+
+    def _only_here(self) -> Iterator[str]:
+        for name, table in self._tables.items():
+            for day, start in table.only_here.items():
+                if row_count := day.view(max(start, day.start), max(start, day.start, day.end)).row_count():
+                    yield (
+                        f"it holds {row_count:,} unsaved rows of {name} on {date_name(day.date)} that the "
+                        "tickerplant's logs lack. Save them from the earlier tickerplant's logs, with "
+                        "`retick recover LOGS --merge`. If those are lost, copy the rows from here, and "
+                        "restart this RDB"
+                    )
 
     def _unready(self) -> QError:
         return QError(f"this RDB does not hold today's rows yet: it is {self._condition()}")
@@ -158,24 +298,32 @@ class LiveDatabase(Tier):
         return f"{self._state}: {self._reason}" if self._state == DISCONNECTED else self._state
 
     def _held_rows(self) -> dict[str, int]:
-        return {name: sum(day.row_count for day in each.days.values()) for name, each in self._tables.items()}
+        tables = self._tables.items()
+        return {
+            name: sum(day.row_count for day in each.days.values()) for name, each in tables if each.schema
+        }
 
     def status(self) -> dict[str, Any]:
-        with self._lock:
-            days = [day for table in self._tables.values() for day in table.days.values()]
-            overdue = sorted({day.date for day in days if day.is_final and day.row_count})
-            ends = {name: max(day.end for day in each.days.values()) for name, each in self._tables.items()}
+        with self._changed:
+            days = [day for _, day in self._days()]
+            overdue = sorted(
+                {day.date for day in days if self._day and day.date < self._day and day.row_count}
+            )
+            ends = {table.name: day.end for table, day in self._days() if not day.is_final}
+            is_replaying = any(self._is_backlog(table, day) for table, day in self._days())
+            state = CATCHING_UP if is_replaying and self._state == LIVE else self._state
+            problems = [] if state == LIVE else [CATCHING_UP if state == CATCHING_UP else self._condition()]
+            problems += [f"updates of today do not fit the schema: {self._unfit}"] * bool(self._unfit)
             return {
-                "state": self._state,
+                "state": state,
+                "epoch": self._outline and self._outline.epoch,
                 "day": self._day and date_name(self._day),
                 "rows_total": self._row_count,
                 "rows_held": self._held_rows(),
-                "lag_rows": sum(max(self._goal.get(name, 0) - end, 0) for name, end in ends.items()),
+                "lag_rows": sum(day.due_end - max(day.start, day.end) for day in days if not day.gap),
                 "sequences": ends,
                 "unfit_total": self._unfit_count,
-                "problems": ([] if self._state == LIVE else [self._condition()])
-                + self._gaps()
-                + _growth(overdue),
+                "problems": [*problems, *self._gaps(), *self._only_here(), *_growth(overdue)],
             }
 
 
@@ -187,13 +335,3 @@ def _growth(ended: Sequence[datetime.date]) -> list[str]:
         f"it still holds rows of {len(ended)} ended days, from {date_name(ended[0])}. "
         "See log recovery's report for why they have not been trimmed"
     ]
-
-
-def _past_days(plant: events.PlantInfo, table: str, today: datetime.date) -> Iterator[Day]:
-    if plant.role == "stock":
-        yield from (Day.past(date, 0, 0) for date in sorted(plant.days) if date < today)
-        return
-    firsts = [(date, numbers.get(table, 0)) for date, numbers in sorted(plant.days.items())]
-    for (date, first), (_, end) in pairwise(firsts):
-        if date < today and first < end:
-            yield Day.past(date, first, end)

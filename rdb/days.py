@@ -8,18 +8,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rdb.blocks import Block, Domain, Stored
-from tickcore.qtypes import QType, to_q_date
+from tickcore.drift import conform, of_day
+from tickcore.qtypes import QType, date_name, to_q_date
 from tickcore.schema import SYM, TableSchema
+from tickcore.sequences import UNNAMED
 from tickcore.values import Array, Symbols, Table, Vector
-from tickquery.source import TableSource, select_syms
+from tickquery.source import TableSource, schema_for, select_syms
 
 
 class Day:
-    """Has seen the sequence numbers `[first, end)`, and still holds `[start, end)`."""
+    """A date's rows of one history. Has seen the numbers `[first, end)`, and still holds `[start, end)`."""
 
-    def __init__(self, date: datetime.date, first: int) -> None:
-        self.date = date
+    def __init__(self, date: datetime.date, first: int, history: str = UNNAMED) -> None:
+        self.date, self.history = date, history
         self.first = self.end = first
+        self.logged_end = first
+        """How far the tickerplant has said that these rows go. They may be on their way."""
+        self.schema: TableSchema | None = None
+        """Every column that its rows have had."""
         self.is_final = False
         self.is_past = False
         self.gap = ""
@@ -29,19 +35,27 @@ class Day:
         self._domains: dict[str, Domain] = defaultdict(Domain)
 
     @classmethod
-    def past(cls, date: datetime.date, first: int, end: int) -> Day:
-        """A day that ended before this process began."""
-        day = cls(date, first)
+    def past(cls, date: datetime.date, first: int, end: int, history: str = UNNAMED) -> Day:
+        """A day that ended, and was saved, before this process began."""
+        day = cls(date, first, history)
         day.end, day._saved_end, day.is_final, day.is_past = end, end, True, True
         return day
 
     @property
     def start(self) -> int:
-        return min(self._saved_end, self.end)
+        return min(self._saved_end, self.due_end)
+
+    @property
+    def due_end(self) -> int:
+        return max(self.end, self.logged_end)
+
+    def has_reached(self, sequence: int) -> bool:
+        """Whether each row before `sequence` has come, or is saved."""
+        return max(self.end, self._saved_end) >= sequence
 
     @property
     def is_spent(self) -> bool:
-        return self.is_final and self.start == self.end
+        return self.is_final and self.start == self.due_end
 
     def append(self, schema: TableSchema, rows: Table, numbers: Array | None, end: int) -> None:
         """Add the rows from `self.end` to `end`: all, or under a filter those with these `numbers`."""
@@ -49,7 +63,8 @@ class Day:
         at, row_count = 0, len(rows)
         while at < row_count:
             block = self._blocks[-1] if self._blocks else None
-            if block is None or not block.room or block.schema is not schema:
+            if block is None or not block.room or block.schema != schema:
+                self.schema = of_day([self.schema or schema, schema])
                 first = self.end + at if numbers is None else int(numbers[at])
                 block = Block(schema, first, numbers is not None)
                 self._blocks += (block,)
@@ -86,16 +101,17 @@ class Day:
 
     def rewind(self, sequence: int) -> None:
         if sequence < self.end:
+            self.logged_end = min(self.logged_end, sequence)
             self._blocks = tuple(block.cut_at(sequence) for block in self._blocks if block.first < sequence)
             self.end, self.first = sequence, min(self.first, sequence)
             self._saved_end = min(self._saved_end, sequence)
 
     def view(self, start: int, end: int, syms: frozenset[bytes] | None = None) -> DayView:
-        return DayView(self.date, self._blocks, self._domains, start, end, syms)
+        return DayView(self.date, self.schema, self._blocks, self._domains, start, end, syms)
 
     @property
     def row_count(self) -> int:
-        return self.view(self.start, self.end).row_count()
+        return self.view(self.start, self.due_end).row_count()
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,7 @@ class DayView:
     """The rows numbered `[start, end)`; with `syms`, only theirs."""
 
     date: datetime.date
+    schema: TableSchema | None
     blocks: tuple[Block, ...]
     domains: Mapping[str, Domain]
     start: int
@@ -118,24 +135,26 @@ class DayView:
     ) -> Iterable[Table]:
         if self.syms is not None:
             syms = self.syms if syms is None else self.syms.intersection(syms)
-        return select_syms(self._pieces(schema, {*columns, SYM}), columns, syms)
+        return select_syms(self._pieces(schema, {*columns, *([] if syms is None else [SYM])}), columns, syms)
 
     def _pieces(self, schema: TableSchema, wanted: Collection[str]) -> Iterator[Table]:
-        columns = [column for column in schema.columns if column.name in wanted]
-        names = {each.name: self.domains[each.name].names() for each in columns if each.name in self.domains}
+        names = {name: self.domains[name].names() for name in wanted if name in self.domains}
         for block in self.blocks:
             rows = slice(block.rows_before(self.start), block.rows_before(self.end))
             if rows.start < rows.stop:
-                yield Table({each.name: block.read(each, rows, names.get(each.name, ())) for each in columns})
+                yield conform(block.read(wanted, rows, names), schema, wanted, date_name(self.date))
 
 
 class LiveTable(TableSource):
     """Views end to end. For a gateway they are partitions by date; for other clients, one table, as in q."""
 
     def __init__(self, schema: TableSchema, views: Sequence[DayView], is_dated: bool) -> None:
-        self.schema = schema
+        self.schema = schema if is_dated else schema_for(schema, _latest_schema(views))
         self.dates = sorted({to_q_date(view.date) for view in views}) if is_dated else None
         self._views = views
+
+    def schema_on(self, date: int) -> TableSchema | None:
+        return _latest_schema(self._of(date))
 
     def _of(self, date: int | None) -> list[DayView]:
         return [view for view in self._views if date in (None, to_q_date(view.date))]
@@ -151,3 +170,10 @@ class LiveTable(TableSource):
     ) -> Iterator[Table]:
         for view in self._of(date):
             yield from view.scan(self.schema, columns, syms)
+
+
+def _latest_schema(views: Sequence[DayView]) -> TableSchema | None:
+    """That of the last date that has rows."""
+    last = max((view.date for view in views if view.schema), default=None)
+    schemas = [view.schema for view in views if view.schema and view.date == last]
+    return of_day(schemas) if schemas else None

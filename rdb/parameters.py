@@ -15,6 +15,11 @@ class RdbParameters(QueryParameters):
     )
     tables: Names = Field(default=(), description="The tables to hold. Blank for all.")
     syms: Names = Field(default=(), description="The syms to hold. Blank for all.")
+    replay_days: int = Field(
+        default=31,
+        ge=0,
+        description="The most ended days to replay at a start, of those not known to be saved.",
+    )
     log_directory: FilePath | None = Field(
         default=None, description="Where a kdb+ tickerplant's logs are, if not at the path that it gives."
     )

@@ -2,53 +2,53 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from typing import Any
 
-from rdb.database import LiveDatabase
 from rdb.parameters import RdbParameters
-from tickcore.ipc.client import Client
+from rdb.upstream import Upstream
+from tickcore.ipc.connection import Connection
 from tickcore.ipc.service import Service, serve
 from tickcore.ipc.users import Right
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import Request
-from tickcore.text.schema_file import read_schema
 from tickcore.tiers import TRIM, Holding
 from tickquery.tier import tier_service
 
 
 class Rdb:
     def __init__(self, parameters: RdbParameters) -> None:
-        request = Request(parameters.tables, parameters.syms, start="today")
-        addresses = [address for address in (parameters.tickerplant, parameters.spare_tickerplant) if address]
-        schema = read_schema(parameters.schema_file) if parameters.schema_file else None
-        connect = partial(Client, login=parameters.login)
-        self._subscriber = Subscriber(addresses, request, connect, schema, parameters.log_directory)
-        self._database = LiveDatabase(request)
-        self.service: Service = tier_service("DS_RDB", parameters, self._database)
-        self.service.calls.add_json(
-            TRIM,
-            Right.ADMIN,
-            lambda _, saved: self._database.trim([Holding.from_json(part) for part in saved]),
-        )
+        self._upstream = Upstream(parameters)
+        self.service: Service = tier_service("DS_RDB", parameters, self._upstream.database)
+        self.service.calls.add_json(TRIM, Right.ADMIN, self._trim)
+
+    def _trim(self, _: Connection, saved: Any) -> dict[str, Any]:
+        outcome = self._upstream.database.trim([Holding.from_json(part) for part in saved])
+        threading.Thread(target=self._upstream.report_dropped, daemon=True).start()
+        return outcome
 
     async def follow(self) -> None:
-        ended: Future[None] = Future()
-        ended.set_running_or_notify_cancel()
-        # A daemon, so that stopping never waits for an attempt to reach a machine that is down.
-        threading.Thread(target=self._take_events, args=(ended,), name="subscriber", daemon=True).start()
         try:
-            await asyncio.wrap_future(ended)
+            await asyncio.gather(
+                *map(_on_thread, [self._upstream.follow, self._upstream.replay_unsaved_days])
+            )
         finally:
-            self._subscriber.close()
+            self._upstream.close()
 
-    def _take_events(self, ended: Future[None]) -> None:
+
+def _on_thread(work: Callable[[], None]) -> asyncio.Future[None]:
+    ended: Future[None] = Future()
+    ended.set_running_or_notify_cancel()
+
+    def run() -> None:
         try:
-            for event in self._subscriber:
-                self._database.apply(event)
+            work()
             ended.set_result(None)
         except Exception as error:
             ended.set_exception(error)
+
+    # A daemon, so that stopping never waits for an attempt to reach a machine that is down.
+    threading.Thread(target=run, name=work.__name__, daemon=True).start()
+    return asyncio.wrap_future(ended)
 
 
 def run(parameters: RdbParameters) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,99 +12,179 @@ from rdb.days import Day, DayView
 from tickcore.errors import DataError
 from tickcore.qtypes import date_name
 from tickcore.schema import TableSchema
-from tickcore.subscriber.events import Batch
+from tickcore.sequences import UNNAMED, Lineage, Span, may_repeat
+from tickcore.subscriber.events import Batch, Outline
 from tickcore.tiers import Holding, stale
 from tickcore.values import from_name
 
 REMEMBERED_DAYS = 31
 """A day with no rows left is still reported, so that a gateway notices if no other tier has it."""
 
+OTHER_LOGS = "they are in the logs of an earlier tickerplant"
+
 
 class HeldTable:
     """A kdb+ tickerplant gives no sequence numbers: rows are then counted here, and shared by whole days."""
 
-    def __init__(self, schema: TableSchema, syms: Sequence[str], is_numbered: bool) -> None:
-        self.schema = schema
-        self.days: dict[datetime.date, Day] = {}
+    def __init__(self, name: str, syms: Sequence[str], is_numbered: bool) -> None:
+        self.name = name
+        self.schema: TableSchema | None = None
+        """None for a table that has left the tickerplant's schema, until some of its rows come."""
+        self.days: dict[tuple[datetime.date, str], Day] = {}
         self.is_numbered = is_numbered
-        self._syms = tuple(sorted(set(syms))) if schema.has_syms else ()
+        self.only_here: dict[Day, int] = {}
+        """Days with rows that the tickerplant's logs lack, and where those begin."""
+        self._filter = tuple(sorted(set(syms)))
 
-    def open(self, date: datetime.date, first: int) -> Day:
-        if date not in self.days:
+    @property
+    def _syms(self) -> tuple[str, ...]:
+        return self._filter if self.schema and self.schema.has_syms else ()
+
+    def open(self, date: datetime.date, first: int, history: str = UNNAMED) -> Day:
+        if (date, history) not in self.days:
             for day in self.days.values():
                 day.is_final |= day.date < date
-            self.days[date] = Day(date, first if self.is_numbered else 0)
-            emptied = [day.date for day in self.days.values() if day.is_spent]
-            for forgotten in emptied[:-REMEMBERED_DAYS]:
+            self.days[date, history] = Day(date, first if self.is_numbered else 0, history)
+            self.days = dict(sorted(self.days.items(), key=lambda item: item[0][0]))
+            for forgotten in [key for key, day in self.days.items() if day.is_spent][:-REMEMBERED_DAYS]:
                 del self.days[forgotten]
-        return self.days[date]
+        return self.days[date, history]
 
-    def append(self, batch: Batch) -> None:
-        day = self.open(batch.day, batch.start)
-        if not self.is_numbered:
-            day.append(self.schema, batch.rows, None, day.end + len(batch.rows))
-            return
-        if batch.start != day.end:
-            raise DataError(
-                f"the tickerplant sent {batch.table} from row {batch.start:,}, where {day.end:,} was due. "
-                "Restart this RDB, and it will replay the day."
-            )
-        numbers = batch.sequences
-        if self._syms and numbers is None:
-            numbers = np.arange(batch.start, batch.start + len(batch.rows))
-        day.append(self.schema, batch.rows, numbers, batch.end)
+    def expect(self, outline: Outline) -> None:
+        """Note the rows that the tickerplant has logged. A day that is saved and new to us is not wanted."""
+        for date, (history, start, end) in outline.spans(self.name):
+            is_open = (date, history) == (outline.day, outline.lineage.current)
+            is_saved = date < outline.day and self.name not in outline.unsaved.get(date, ())
+            if (date, history) not in self.days and not is_open and (is_saved or start == end):
+                if start < end and date in list(outline.days)[-REMEMBERED_DAYS:]:
+                    self.days[date, history] = Day.past(date, start, end, history)
+                continue
+            day = self.open(date, start, history)
+            day.logged_end, day.is_final = max(day.logged_end, end), day.is_final or not is_open
 
-    def rewind(self, sequence: int) -> None:
-        for day in self.days.values():
-            day.rewind(sequence)
-
-    def holding(self, day: Day, is_live: bool) -> Holding:
-        """While the tickerplant is out of reach, an open day may have rows that are not here."""
-        exact = not day.gap and (is_live or day.is_final)
-        start, end = (day.start, day.end) if self.is_numbered else (None, None)
-        day_start = day.first if self.is_numbered or day.is_past or day.start > day.first else None
-        seen_count = day.end - day.first
-        return Holding(
-            self.schema.name, day.date, start, end, day.is_final, exact, self._syms, day_start, seen_count
+    def reconnect(self, outline: Outline) -> None:
+        """The logs may now be another tickerplant's, or have lost their last rows in a power cut."""
+        current, ends = (
+            outline.lineage.current,
+            {(x, span.history): span.end for x, span in outline.spans(self.name)},
         )
+        histories = {history for history, _ in outline.lineage.forks}
+        self.only_here = {}
+        for key, day in list(self.days.items()):
+            if day.history == current and day.date > outline.day:
+                raise DataError("the tickerplant's days have been dated anew. Restart this RDB.")
+            if (
+                day.date == outline.day
+                and day.history not in histories
+                and may_repeat([day.history, current])
+            ):
+                del self.days[key]
+            elif day.history == current:
+                day.logged_end, day.gap = min(day.logged_end, ends.get(key, day.logged_end)), ""
+            elif (logged_end := ends.get(key, day.first)) < day.due_end:
+                day.is_final, day.gap, self.only_here[day] = True, OTHER_LOGS, logged_end
+            else:
+                day.is_final = True
+        self.expect(outline)
+        self.open(outline.day, outline.ends.get(self.name, 0), current)
+
+    def append(self, batch: Batch, lineage: Lineage) -> None:
+        schema = batch.schema or self.schema
+        assert schema
+        self.schema = self.schema or schema
+        if not self.is_numbered:
+            day = self.open(batch.day, 0)
+            day.append(schema, batch.rows, None, day.end + len(batch.rows))
+            return
+        numbers = batch.sequences
+        if self._filter and numbers is None:
+            numbers = np.arange(batch.start, batch.start + len(batch.rows))
+        for history, start, end in lineage.spans(self.name, batch.start, batch.end):
+            day = self.open(batch.day, start, history)
+            if not day.has_reached(start):
+                raise DataError(
+                    f"the tickerplant sent {batch.table} from row {start:,}, where {day.end:,} was due. "
+                    "Restart this RDB, and it will replay the day."
+                )
+            if day.end < end:
+                day.end = max(day.end, start)
+                bounds = np.array([day.end, end])
+                rows = slice(*(bounds - batch.start if numbers is None else numbers.searchsorted(bounds)))
+                day.append(schema, batch.rows.take(rows), None if numbers is None else numbers[rows], end)
+
+    def rewind(self, sequence: int, outline: Outline) -> None:
+        """What a promotion has left behind was acknowledged, and stays. What a power cut took was not."""
+        undone = {span.history for _, span in outline.spans(self.name) if span.end > sequence}
+        for day in self.days.values():
+            if day.history in undone or day.history == outline.lineage.current:
+                day.rewind(sequence)
+        self.expect(outline)
+
+    def holdings(self, is_current: bool) -> Iterator[Holding]:
+        """While the tickerplant is out of reach, an open day may have rows that are not here."""
+        for day in self.days.values():
+            part = Holding(
+                self.name, day.date, None, None, day.is_final, is_current or day.is_final, self._syms
+            )
+            if not self.is_numbered:
+                day_start = day.first if day.is_past or day.start > day.first else None
+                exact = part.exact and not day.gap
+                yield replace(part, exact=exact, day_start=day_start, row_count=day.end - day.first)
+                continue
+            part = replace(part, day_start=day.first, row_count=day.due_end - day.first, history=day.history)
+            if day.gap and not day.has_reached(day.due_end):
+                yield replace(part, start=min(day.start, day.end), end=day.end)
+                yield replace(part, start=day.due_end, end=day.due_end, exact=False)
+            else:
+                yield replace(part, start=day.start, end=day.due_end)
 
     def views(self) -> list[DayView]:
         return [day.view(day.start, day.end) for day in self.days.values() if day.start < day.end]
 
-    def view_of(self, part: Holding) -> DayView:
-        day = self.days.get(part.date)
+    def day_of(self, part: Holding) -> Day:
+        day = self.days.get((part.date, part.history))
         if day is None or (self._syms and not (part.syms and set(part.syms) <= set(self._syms))):
             raise stale(part)
-        start, end = (
-            (day.first, day.end) if part.start is None or part.end is None else (part.start, part.end)
-        )
-        if start < day.start or end > day.end:
+        return day
+
+    def view_of(self, part: Holding) -> DayView:
+        day = self.day_of(part)
+        _, start, end = Span("", day.first, day.end) if part.start is None else part.span
+        if start < day.start or (start < end > day.end):
             raise stale(part)
         return day.view(start, end, None if part.syms == self._syms else frozenset(map(from_name, part.syms)))
 
     def trim(self, saved: Holding) -> str | None:
         """Drop what another tier serves, or say why it stays."""
-        day = self.days.get(saved.date)
-        if day is None or day.is_spent:
+        is_by_number = self.is_numbered and saved.start is not None
+        days = [
+            day
+            for day in self.days.values()
+            if day.date == saved.date
+            and not day.is_spent
+            and (day.history == saved.history or not is_by_number)
+        ]
+        if not days:
             return None
         label = f"{saved.table} on {date_name(saved.date)}"
         if not saved.has_all(self._syms or None):
             return f"{label}: a filter, a hook or damage kept rows out of the saved copy"
-        if not self.is_numbered or saved.start is None or saved.end is None:
-            reason = _trim_whole_day(day, saved)
+        if not is_by_number:
+            reason = _trim_whole_day([day for day in self.days.values() if day.date == saved.date], saved)
             return reason and f"{label}: {reason}"
-        if saved.start > day.start:
-            return f"{label}: the saved copy lacks rows {day.start:,} to {saved.start:,}"
-        day.trim(saved.end)
+        if saved.span.start > days[0].start:
+            return f"{label}: the saved copy lacks rows {days[0].start:,} to {saved.start:,}"
+        days[0].trim(saved.span.end)
         return None
 
 
-def _trim_whole_day(day: Day, saved: Holding) -> str | None:
+def _trim_whole_day(days: Sequence[Day], saved: Holding) -> str | None:
     if not saved.final:
         return None
-    if not day.is_final:
+    if not all(day.is_final for day in days):
         return "the day has not ended here"
-    if saved.is_short_of(day.end - day.first):
-        return f"the saved copy has {saved.row_count:,} of its {day.end - day.first:,} rows"
-    day.trim(day.end)
+    if saved.is_short_of(seen_count := sum(day.due_end - day.first for day in days)):
+        return f"the saved copy has {saved.row_count:,} of its {seen_count:,} rows"
+    for day in days:
+        day.trim(day.due_end)
     return None

@@ -1,6 +1,7 @@
 """Chooses which tier gives which rows, so that an answer holds each row once or is an error.
 
-Saved tiers are in sym order, so they give a holding whole or not at all. An RDB gives any range it holds.
+Saved tiers are in sym order, so they give their copy of a date whole or not at all. An RDB gives any range
+that it holds. A date's rows may be of several histories, and numbers are compared only within one.
 """
 
 from __future__ import annotations
@@ -8,16 +9,45 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Generic, TypeVar
+from itertools import pairwise, product
+from typing import Generic, TypeAlias, TypeVar
 
 from tickcore.errors import DataError
 from tickcore.qtypes import date_name
-from tickcore.tiers import HDB, RDB, Holding, Holdings
+from tickcore.sequences import Span, Spans, extents, may_repeat, overlap, row_count_in, without
+from tickcore.tiers import HDB, RDB, Holding, Holdings, incomplete
 
 K = TypeVar("K")
+Cut: TypeAlias = list[tuple[K, Holding]]
 
 _ONE_DAY = datetime.timedelta(days=1)
+
+
+@dataclass
+class _Copy(Generic[K]):
+    """What one process holds of a table's date."""
+
+    key: K
+    tier: str
+    parts: list[Holding]
+
+    @property
+    def spans(self) -> list[Span]:
+        return [part.span for part in self.parts]
+
+    @property
+    def is_final(self) -> bool:
+        return all(part.final for part in self.parts)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(part.exact for part in self.parts)
+
+    def has_all(self, syms: Collection[str] | None) -> bool:
+        return all(part.has_all(syms) for part in self.parts)
+
+    def whole(self) -> Cut[K]:
+        return [(self.key, part) for part in self.parts]
 
 
 @dataclass
@@ -25,40 +55,52 @@ class _Day(Generic[K]):
     """What the tiers offer of one table on one date."""
 
     date: datetime.date
-    saved: list[tuple[K, Holding]] = field(default_factory=list)
-    live: list[tuple[K, Holding]] = field(default_factory=list)
+    saved: list[_Copy[K]] = field(default_factory=list)
+    live: list[_Copy[K]] = field(default_factory=list)
     is_in_hdb: bool = False
 
     @property
-    def parts(self) -> list[Holding]:
-        return [part for _, part in self.saved + self.live]
+    def live_parts(self) -> list[Holding]:
+        return [part for copy in self.live for part in copy.parts]
 
     @property
-    def span(self) -> tuple[int, int] | None:
-        """Every sequence number that the date is known to have. None if it must be cut as a whole day."""
-        starts, ends = [], []
-        for part in self.parts:
-            if part.start is None or part.end is None:
-                return None
-            starts.append(part.start if part.day_start is None else part.day_start)
-            ends.append(part.end)
-        return min(starts), max(ends)
+    def parts(self) -> list[Holding]:
+        return [part for copy in self.saved + self.live for part in copy.parts]
+
+    @property
+    def spans(self) -> Spans:
+        """Every row that the date is known to have. Empty if it must be cut as a whole day."""
+        parts = self.parts
+        if any(part.start is None for part in parts):
+            return ()
+        return extents(x.span if x.day_start is None else x.span._replace(start=x.day_start) for x in parts)
 
     @property
     def is_open(self) -> bool:
-        return any(part.exact and not part.final for _, part in self.live)
+        return any(part.exact and not part.final for part in self.live_parts)
 
     @property
     def may_have_grown(self) -> bool:
-        """Whether the day is still open, and only RDBs that are missing rows are following it."""
-        return bool(self.live) and not (
-            any(part.final for part in self.parts) or any(part.exact for _, part in self.live)
-        )
+        """Whether a history is still open, and only RDBs that are missing rows are following it."""
+        known = {x.history for x in self.parts if x.final} | {x.history for x in self.live_parts if x.exact}
+        is_numbered = bool(self.spans)
+        return any(x.history not in known if is_numbered else not known for x in self.live_parts)
 
     @property
     def is_only_remembered(self) -> bool:
-        """Whether no tier has rows, and the day is known only because an RDB has seen it end."""
-        return not self.saved and all(part.final and _is_empty(part) for _, part in self.live)
+        """Whether no tier has rows, and an RDB that has seen the day end has let it go."""
+        return not self.saved and all(x.final and x.exact and _is_empty(x) for x in self.live_parts)
+
+    def drop_stale_copies(self) -> None:
+        """Those whose rows may be in an RDB too, with nothing to say which they are."""
+        if self.is_open:
+            self.saved = [copy for copy in self.saved if copy.parts[0].start is not None]
+        followed = {part.history for part in self.live_parts}
+        self.saved = [
+            copy
+            for copy in self.saved
+            if copy.parts[0].start is None or not may_repeat(followed | {x.history for x in copy.parts})
+        ]
 
 
 def _is_empty(part: Holding) -> bool:
@@ -68,14 +110,13 @@ def _is_empty(part: Holding) -> bool:
 def _days(tiers: Mapping[K, Holdings], table: str) -> list[_Day[K]]:
     days: dict[datetime.date, _Day[K]] = {}
     for key, holdings in sorted(tiers.items(), key=lambda item: item[1].tier != HDB):
-        for date, part in holdings.by_table.get(table, {}).items():
+        for date, parts in holdings.by_table.get(table, {}).items():
             day = days.get(date) or days.setdefault(date, _Day(date))
-            (day.live if holdings.tier == RDB else day.saved).append((key, part))
+            (day.live if holdings.tier == RDB else day.saved).append(_Copy(key, holdings.tier, parts))
             day.is_in_hdb |= holdings.tier == HDB
     for day in days.values():
-        if day.is_open:
-            # Rows are still arriving, so a copy with no sequence numbers covers an unknown part of the day.
-            day.saved = [offer for offer in day.saved if offer[1].start is not None]
+        if any(part.start is not None or not part.final for part in day.live_parts):
+            day.drop_stale_copies()
     hdbs = [holdings for holdings in tiers.values() if holdings.tier == HDB]
     first = min((date for date, day in days.items() if day.is_in_hdb), default=datetime.date.min)
     return [
@@ -87,25 +128,42 @@ def _is_owed(day: _Day[K], hdbs: list[Holdings], first: datetime.date) -> bool:
     """Whether an HDB should have a day that is only remembered. Days before `first` were retired."""
     if not hdbs or day.date < first:
         return False
+    if day.spans:
+        return row_count_in(day.spans) > 0
     # An RDB that never saw the day knows only that it had a log, not that this table had rows in it.
-    return any(part.row_count != 0 for _, part in day.live) or not any(day.date in hdb.dates for hdb in hdbs)
+    return any(x.row_count != 0 for x in day.live_parts) or not any(day.date in hdb.dates for hdb in hdbs)
 
 
-def _gaps(days: list[_Day[K]]) -> Iterator[tuple[datetime.date, int, int]]:
-    """Ranges that fall between one day and the next, with each date that they could belong to."""
-    for (before, earlier), (after, later) in pairwise((day, day.span) for day in days):
-        if earlier and later and earlier[1] < later[0]:
-            date = before.date + _ONE_DAY * any(part.final for part in before.parts)
-            is_start_known = bool(after.live) or any(part.final for part in after.parts)
-            while date <= after.date - _ONE_DAY * is_start_known:
-                yield date, earlier[1], later[0]
-                date += _ONE_DAY
+def _gaps(days: list[_Day[K]]) -> Iterator[tuple[list[datetime.date], Span]]:
+    """Rows that fall between one day and the next, with the dates that they could belong to."""
+    for (before, earlier), (after, later) in pairwise((day, day.spans) for day in days):
+        for last, first in product(earlier, later):
+            if last.history == first.history and last.end < first.start:
+                is_start_known = bool(after.live) or any(part.final for part in after.parts)
+                is_end_known = any(part.final for part in before.parts)
+                steps = range(is_end_known, (after.date - before.date).days + 1 - is_start_known)
+                dates = [before.date + _ONE_DAY * step for step in steps]
+                yield dates or [before.date, after.date], Span(last.history, last.end, first.start)
 
 
 def dates_of(tiers: Mapping[K, Holdings], table: str) -> list[datetime.date]:
     """The dates that have rows, or should have."""
     days = _days(tiers, table)
-    return sorted({day.date for day in days} | {date for date, _, _ in _gaps(days)})
+    return sorted({day.date for day in days} | {date for dates, _ in _gaps(days) for date in dates})
+
+
+class _Losses:
+    """What has been accepted as lost from one table."""
+
+    def __init__(self, tiers: Collection[Holdings], table: str) -> None:
+        self._tiers, self._table = tiers, table
+
+    def allow(self, date: datetime.date, row_count: int) -> bool:
+        return any(each.accepted.get((self._table, date), -1) >= row_count for each in self._tiers)
+
+    def refusal(self, date: datetime.date, reason: str, row_count: int) -> DataError:
+        folder = next((each.folder for each in self._tiers if each.tier == HDB), "HDB")
+        return DataError(incomplete(self._table, date, reason, folder, row_count))
 
 
 def choose_cut(
@@ -113,83 +171,108 @@ def choose_cut(
     table: str,
     wanted: Callable[[datetime.date], bool],
     syms: Collection[str] | None,
-) -> list[tuple[K, Holding]]:
+) -> Cut[K]:
     """Each tier's parts, by date and then by sequence number. The query needs only `syms`, if given."""
-    days = _days(tiers, table)
-    for date, start, end in _gaps(days):
-        if wanted(date):
-            raise _missing(table, date, f"rows {start:,} to {end:,} are in no tier")
+    days, losses = _days(tiers, table), _Losses(tiers.values(), table)
+    for dates, (_, start, end) in _gaps(days):
+        if (hit := list(filter(wanted, dates))) and not any(losses.allow(x, end - start) for x in dates):
+            raise losses.refusal(hit[0], f"rows {start:,} to {end:,} are in no tier", end - start)
     has_rdb = any(holdings.tier == RDB and table in holdings.schemas for holdings in tiers.values())
-    cut = []
-    for day in days:
-        if wanted(day.date):
-            span = day.span
-            chosen = _by_sequence(day, span, syms) if span else _by_whole_day(day, syms, has_rdb)
-            if chosen is None or day.may_have_grown:
-                raise _missing(table, day.date, _shortfall(day))
-            cut += chosen
+    cut: Cut[K] = []
+    for day in filter(lambda day: wanted(day.date), days):
+        spans = day.spans
+        chosen, missing_count = _by_sequence(day, spans, syms) if spans else _by_whole_day(day, syms, has_rdb)
+        if day.may_have_grown or (missing_count is not None and not losses.allow(day.date, missing_count)):
+            if reason := _passing_fault(day):
+                raise DataError(f"{table} is incomplete for {date_name(day.date)}: {reason}")
+            raise losses.refusal(day.date, _shortfall(day, missing_count or 0), missing_count or 0)
+        cut += chosen
     return cut
 
 
-def _by_sequence(
-    day: _Day[K], span: tuple[int, int], syms: Collection[str] | None
-) -> list[tuple[K, Holding]] | None:
-    """A saved part and the RDB's rows after it. A saved part that lacks rows is the last resort."""
-    saved = _furthest_first([offer for offer in day.saved if offer[1].start == span[0]])
-    whole = [[offer] for offer in saved if offer[1].has_all(syms)]
-    lacking = [[offer] for offer in saved if not offer[1].has_all(syms)]
-    saved_end = max((part.end or 0 for _, part in day.saved), default=0)
-    for base in *whole, [], *lacking:
-        position = (base[0][1].end or 0) if base else span[0]
-        if position == span[1]:
-            return base
-        usable = [it for it in day.live if (it[1].start or 0) <= position and (it[1].end or 0) >= saved_end]
-        if live := _covering(usable, syms):
-            return base + [(key, replace(part, start=position)) for key, part in live]
-    return None
+def _by_sequence(day: _Day[K], spans: Spans, syms: Collection[str] | None) -> tuple[Cut[K], int | None]:
+    """Saved copies and the RDBs' rows round them, and how many rows those lack, if any.
+
+    A copy that a filter or a hook has thinned is the last resort. Otherwise the RDBs give as few as they can.
+    """
+    if len(day.saved) == 1 and not day.live and len(parts := day.saved[0].parts) == 1:
+        return day.saved[0].whole(), parts[0].lost_count or None
+    in_hdbs = [[copy] for copy in day.saved if copy.tier == HDB]
+    in_others = [[copy] for copy in day.saved if copy.tier != HDB]
+    options = []
+    for base in (one + other for one, other in product([*in_hdbs, []], [[], *in_others])):
+        held = [span for copy in base for span in copy.spans]
+        if overlap(held) or may_repeat(span.history for span in held):
+            continue
+        chosen = [share for copy in base for share in copy.whole()]
+        missing_count = sum(part.lost_count for _, part in chosen)
+        for gap in without(spans, held):
+            shares, left_count = _from_rdbs(day, gap, syms)
+            chosen, missing_count = chosen + shares, missing_count + left_count
+        is_thinned = not all(copy.has_all(syms) for copy in base)
+        options.append(((missing_count, is_thinned, -row_count_in(held), len(base)), chosen))
+    (missing_count, *_), chosen = min(options, key=lambda option: option[0])
+    return chosen, missing_count or None
 
 
-def _by_whole_day(
-    day: _Day[K], syms: Collection[str] | None, has_rdb: bool
-) -> list[tuple[K, Holding]] | None:
-    final = [offer for offer in day.saved if offer[1].final and not day.is_open]
-    seen_count = max((part.row_count or 0 for _, part in day.live), default=0)
-    whole = [offer for offer in final if offer[1].has_all(syms) and not offer[1].is_short_of(seen_count)]
-    untrimmed = [offer for offer in day.live if offer[1].start == offer[1].day_start]
+def _from_rdbs(day: _Day[K], gap: Span, syms: Collection[str] | None) -> tuple[Cut[K], int]:
+    """The RDBs' rows of `gap`, and how many they lack. They were asked in turn, so their ends may differ."""
+    saved_ends = [x.end for copy in day.saved for x in copy.spans if x.history == gap.history]
+    offers = [
+        _Copy(copy.key, RDB, [replace(part, start=start, end=end)])
+        for copy in day.live
+        for part in copy.parts
+        if part.history == gap.history
+        and (start := max(gap.start, part.span.start)) <= (end := min(gap.end, part.span.end))
+    ]
+    least_end = min(gap.end, max(saved_ends, default=0))
+    reaching = [it for it in offers if it.spans[0].start == gap.start and it.spans[0].end >= least_end]
+    if shares := _covering([it for it in reaching if it.spans[0].end == gap.end or not it.is_final], syms):
+        return shares, 0
+    shares = _covering(offers, syms)
+    return shares, gap.end - gap.start - row_count_in(part.span for _, part in shares[:1])
+
+
+def _by_whole_day(day: _Day[K], syms: Collection[str] | None, has_rdb: bool) -> tuple[Cut[K], int | None]:
+    final = [copy for copy in day.saved if copy.is_final and not day.is_open]
+    seen_count = max((sum(part.row_count or 0 for part in copy.parts) for copy in day.live), default=0)
+    whole = [copy for copy in final if copy.has_all(syms) and not copy.parts[0].is_short_of(seen_count)]
+    untrimmed = [copy for copy in day.live if all(part.start == part.day_start for part in copy.parts)]
     unfinished = day.saved if not day.live and (day.is_in_hdb or not has_rdb) else []
-    return whole[:1] or _covering(untrimmed, syms) or final[:1] or unfinished[:1] or None
+    if not whole and (shares := _covering(untrimmed, syms)):
+        return shares, None
+    best = next(iter(whole or final or unfinished), None)
+    return (best.whole(), best.parts[0].lost_count or None) if best else ([], 0)
 
 
-def _furthest_first(offers: list[tuple[K, Holding]]) -> list[tuple[K, Holding]]:
-    return sorted(offers, key=lambda offer: -(offer[1].end or 0))
-
-
-def _covering(offers: list[tuple[K, Holding]], syms: Collection[str] | None) -> list[tuple[K, Holding]]:
+def _covering(offers: list[_Copy[K]], syms: Collection[str] | None) -> Cut[K]:
     """The furthest RDB that has all the syms, or several that share them out, or none."""
-    offers = _furthest_first(offers)
-    if whole := [offer for offer in offers if offer[1].has_all(syms)]:
-        return whole[:1]
+    offers = sorted(offers, key=lambda offer: -row_count_in(offer.spans))
+    if whole := [offer for offer in offers if offer.has_all(syms)]:
+        return whole[0].whole()
     left, shares = set(syms or ()), []
-    for key, part in offers:
-        if part.exact and (share := left.intersection(part.syms)):
-            shares.append((key, replace(part, syms=tuple(sorted(share)))))
+    for offer in offers:
+        if offer.is_exact and (share := left.intersection(offer.parts[0].syms)):
+            shares += [(offer.key, replace(part, syms=tuple(sorted(share)))) for part in offer.parts]
             left -= share
     return [] if left else shares
 
 
-def _shortfall(day: _Day[K]) -> str:
-    if any(not part.exact for _, part in day.live):
+def _passing_fault(day: _Day[K]) -> str | None:
+    """Why a day cannot be answered, if that is no loss."""
+    live = day.live_parts
+    if any(not (part.exact or part.final) for part in live):
         return "its RDB is cut off from the tickerplant, is catching up, or could not replay its log"
-    if day.live and all(part.syms and not _is_empty(part) for _, part in day.live):
+    if live and all(part.syms and not _is_empty(part) for part in live):
         return "its RDBs hold only some syms, so the query must ask for those, with `sym in`"
-    if span := day.span:
-        held = [f"{part.start:,} to {part.end:,}" for part in day.parts if not _is_empty(part)]
-        return f"of rows {span[0]:,} to {span[1]:,}, the tiers hold {' and '.join(held) or 'none'}"
-    return "no tier holds the whole day"
+    return None
 
 
-def _missing(table: str, date: datetime.date, reason: str) -> DataError:
-    return DataError(
-        f"{table} is incomplete for {date_name(date)}: {reason}. Leave that date out with a `date` clause, "
-        "or check that log recovery has saved it and that the databases have reloaded"
-    )
+def _shortfall(day: _Day[K], missing_count: int) -> str:
+    if not day.spans:
+        return "no tier holds the whole day"
+    if any(part.lost_count for part in day.parts):
+        return f"its saved copy lacks {missing_count:,} logged rows"
+    known = " and ".join(f"{start:,} to {end:,}" for _, start, end in day.spans if start < end)
+    held = " and ".join(f"{x.start:,} to {x.end:,}" for x in day.parts if x.start != x.end)
+    return f"of rows {known}, the tiers hold {held or 'none'}"

@@ -118,7 +118,9 @@ class ZippedFile:
         if not 0 <= block_count * _BLOCK.size <= room:
             raise damaged
         start = len(MAGIC) + room - block_count * _BLOCK.size
-        *_, size_bytes, trailer_at, block_bytes = _TRAILER.unpack(self._read_at(start, _TRAILER.size))
+        trailer = _TRAILER.unpack(self._read_at(start, _TRAILER.size))
+        _, algorithm, level, size_bytes, trailer_at, block_bytes = trailer
+        self.settings: tuple[int, int] = algorithm, level
         if trailer_at != start or block_bytes < 1 or size_bytes < 0:
             raise damaged
         if block_bytes > MAX_BLOCK_BYTES:

@@ -7,15 +7,17 @@ passes what a reloaded tier now holds to the RDBs, which may then drop those row
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from tickcore.errors import DataError, QError
 from tickcore.ipc.frames import from_json_text, to_json_text
 from tickcore.qtypes import date_name
-from tickcore.schema import Schema, schema_from_json, schema_to_json
+from tickcore.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.sequences import UNNAMED, Span
 from tickcore.stored import StoredFormat
 from tickcore.values import Value
 
@@ -27,12 +29,15 @@ LABELS = {RDB: "RDB", INTRADAY_HDB: "intraday HDB", HDB: "HDB"}
 STALE = "stale cut"
 """Begins the error of a tier that no longer holds what a cut names. Fetch its holdings and cut again."""
 
-_FORMAT = StoredFormat("holdings", 1)
+_FORMAT = StoredFormat("holdings", 2)
+
+Accepted: TypeAlias = Mapping[tuple[str, datetime.date], int]
+"""By table and date, how many logged rows someone has agreed to do without."""
 
 
 @dataclass(frozen=True)
 class Holding:
-    """Rows `[start, end)` of one table and date. Both are None where the log had no sequence numbers."""
+    """Rows `[start, end)` of one table, date and history. Both are None where the log had no numbers."""
 
     table: str
     date: datetime.date
@@ -52,6 +57,13 @@ class Holding:
 
     row_count: int | None = None
     """For a whole day that may be in two tiers: the rows saved, or those that an RDB has seen."""
+    history: str = UNNAMED
+    lost_count: int = 0
+    """Rows that were logged and could not be read back. A saved copy counts them in its first part."""
+
+    @property
+    def span(self) -> Span:
+        return Span(self.history, self.start or 0, self.end or 0)
 
     def __str__(self) -> str:
         rows = "" if self.start is None else f"rows {self.start:,} to {self.end:,} of "
@@ -91,30 +103,77 @@ class Holdings:
     version: str
     schemas: Schema
     parts: tuple[Holding, ...]
+    day_schemas: Mapping[tuple[str, datetime.date], TableSchema] = field(default_factory=dict)
+    """For the dates that are known to have other columns than the table has now."""
+    accepted: Accepted = field(default_factory=dict)
+    folder: str = ""
+    cut_off: str = ""
+    """Why an RDB cannot tell what its tickerplant has logged."""
 
     @cached_property
-    def by_table(self) -> dict[str, dict[datetime.date, Holding]]:
-        tables: dict[str, dict[datetime.date, Holding]] = {}
+    def by_table(self) -> dict[str, dict[datetime.date, list[Holding]]]:
+        tables: dict[str, dict[datetime.date, list[Holding]]] = {}
         for part in self.parts:
-            tables.setdefault(part.table, {})[part.date] = part
+            tables.setdefault(part.table, {}).setdefault(part.date, []).append(part)
         return tables
+
+    def of(self, table: str, date: datetime.date) -> list[Holding]:
+        return self.by_table.get(table, {}).get(date, [])
 
     @cached_property
     def dates(self) -> frozenset[datetime.date]:
         return frozenset(part.date for part in self.parts)
 
     def to_json(self) -> dict[str, Any]:
-        schemas = schema_to_json(self.schemas)
-        parts = [part.to_json() for part in self.parts]
-        return _FORMAT.stamp({"tier": self.tier, "state": self.version, "schemas": schemas, "parts": parts})
+        dates: dict[TableSchema, list[str]] = {}
+        for (_, date), schema in self.day_schemas.items():
+            dates.setdefault(schema, []).append(date.isoformat())
+        return _FORMAT.stamp(
+            {
+                "tier": self.tier,
+                "state": self.version,
+                "schemas": schema_to_json(self.schemas),
+                "parts": [part.to_json() for part in self.parts],
+                "day_schemas": [(schema.to_json(), days) for schema, days in dates.items()],
+                "accepted": accepted_to_json(self.accepted),
+                "folder": self.folder,
+                "cut_off": self.cut_off,
+            }
+        )
 
     @classmethod
     def from_json(cls, document: object) -> Holdings:
         content = _FORMAT.check(document, "a database's answer")
-        schemas = schema_from_json(content["schemas"])
+        if "day_schemas" not in content:
+            raise DataError("a database runs an older Retick. Upgrade all of a system's processes together.")
+        schemas = [(TableSchema.from_json(schema), days) for schema, days in content["day_schemas"]]
         return cls(
-            content["tier"], content["state"], schemas, tuple(map(Holding.from_json, content["parts"]))
+            content["tier"],
+            content["state"],
+            schema_from_json(content["schemas"]),
+            tuple(map(Holding.from_json, content["parts"])),
+            {(each.name, datetime.date.fromisoformat(day)): each for each, days in schemas for day in days},
+            accepted_from_json(content["accepted"]),
+            content["folder"],
+            content["cut_off"],
         )
+
+
+def accepted_to_json(accepted: Accepted) -> list[tuple[str, str, int]]:
+    return [(table, date.isoformat(), count) for (table, date), count in sorted(accepted.items())]
+
+
+def accepted_from_json(documents: Iterable[tuple[str, str, int]]) -> Accepted:
+    return {(table, datetime.date.fromisoformat(date)): int(count) for table, date, count in documents}
+
+
+def incomplete(table: str, date: datetime.date, reason: str, folder: object, row_count: int) -> str:
+    """The error for a date that lacks rows. `folder` is the database in which the loss can be accepted."""
+    return (
+        f"{table} is incomplete for {date_name(date)}: {reason}. Leave that date out, or have log recovery "
+        "save it from whole logs and reload the databases. If the rows are gone for good, run "
+        f"`retick hdb accept-loss {shlex.quote(str(folder))} {table} {date_name(date)} --rows {row_count}`"
+    )
 
 
 def cut_text(parts: Iterable[Holding]) -> Value:

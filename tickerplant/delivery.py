@@ -1,8 +1,10 @@
 """Our own subscribers: base data, catch-up from the logs at the subscriber's pace, then the live stream."""
 
 import asyncio
+import datetime
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tickcore.columns import rows_of_syms
@@ -11,8 +13,16 @@ from tickcore.ipc.calls import Calls
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.replies import error_text
 from tickcore.ipc.users import Right
-from tickcore.subscriber.events import Batch, Batching, Interleaved, PlantInfo, Request
-from tickcore.subscriber.protocol import SUBSCRIPTION, base_message, boundary_message, event_message
+from tickcore.subscriber.events import Batch, Interleaved, Outline, PlantInfo, Request, by_date
+from tickcore.subscriber.protocol import (
+    OUTLINE,
+    SAVED,
+    SUBSCRIPTION,
+    base_message,
+    boundary_message,
+    event_message,
+    logged_message,
+)
 from tickcore.values import Table, from_name
 from tickerplant.fanout import RowsEncoder
 from tickerplant.history import BLOCK_ROWS, Cursor
@@ -42,6 +52,8 @@ class Deliveries:
     def mount(self, calls: Calls) -> None:
         calls.add_json(".retick.describe", Right.NONE, lambda _: self._describe(self._pipeline.mark()))
         calls.add_json(".retick.subscribe", Right.SUBSCRIBE, self._subscribe)
+        calls.add_json(OUTLINE, Right.SUBSCRIBE, self._outline_since)
+        calls.add_json(SAVED, Right.SUBSCRIBE, self._note_saved)
         calls.add_json(".retick.commit", Right.SUBSCRIBE, self._commit)
 
     def stop(self) -> None:
@@ -64,6 +76,23 @@ class Deliveries:
             plant.interval_tables,
             days_with_logs(plant, mark),
         ).to_json()
+
+    def _outline(self, mark: Mark, since: datetime.date) -> dict[str, Any]:
+        plant, ledger = self._plant, self._plant.ledger
+        days = {day: starts for day, starts in mark.days.items() if day >= min(since, mark.day)}
+        unsaved = {day: tables for day, tables in ledger.unsaved.items() if day in days}
+        return Outline(plant.role, ledger.epoch, ledger.lineage, days, mark.sequences, unsaved).to_json()
+
+    def _outline_since(self, _: Connection, since: Any) -> dict[str, Any]:
+        return self._outline(self._pipeline.mark(), datetime.date.fromisoformat(since))
+
+    async def _note_saved(self, _: Connection, saved: Any) -> None:
+        """An RDB has dropped these days' tables, so one that starts need not replay them."""
+        ledger, tables = self._plant.ledger, by_date(saved)
+        left = {day: [x for x in own if x not in tables.get(day, ())] for day, own in ledger.unsaved.items()}
+        if left != ledger.unsaved:
+            ledger.unsaved = {day: own for day, own in left.items() if own}
+            await self._pipeline.on_disk(ledger.save)
 
     def _subscribe(self, connection: Connection, document: Any) -> dict[str, Any]:
         content = SUBSCRIPTION.check(document, "the request")
@@ -97,6 +126,7 @@ class Deliveries:
             "position": beginning.position.to_json(),
             "rewinds": beginning.rewinds,
             "base_tables": beginning.base_tables,
+            "outline": self._outline(mark, datetime.date.min) if request.as_logged else None,
         }
 
     def _take_over(self, session: str, connection: Connection) -> None:
@@ -125,9 +155,7 @@ class Deliveries:
             if request.session is not None:
                 await self._open_session(request.session, beginning, states)
             await _send_all(outlet, _base_messages(outlet, beginning, states))
-            await self._join(
-                outlet, beginning, "by_table" if request.batching == "by_table" else "interleaved"
-            )
+            await self._join(outlet, beginning, request)
         except PeerError:
             pass
         except Exception as error:
@@ -146,7 +174,7 @@ class Deliveries:
         }
         await self._sessions.commit(session, fresh)
 
-    async def _join(self, outlet: Outlet, beginning: Beginning, batching: Batching) -> None:
+    async def _join(self, outlet: Outlet, beginning: Beginning, request: Request) -> None:
         plant, position = self._plant, beginning.position
         assert position.day
         cursor = Cursor(
@@ -155,7 +183,8 @@ class Deliveries:
             position.sequences,
             position.day,
             position.interval,
-            batching,
+            "by_table" if request.batching == "by_table" else "interleaved",
+            request.as_logged,
         )
         caught_up = [event_message("caught_up")]
         while not outlet.is_joining:
@@ -177,7 +206,11 @@ class Deliveries:
     def _logged_messages(self, outlet: Outlet, cursor: Cursor, mark: Mark) -> Iterator[bytes]:
         encoder, rows_encoder = self._plant.new_encoder(), RowsEncoder(self._plant, outlet.wanted)
         for event in cursor.advance(mark):
-            if isinstance(event, Batch):
+            if isinstance(event, Batch) and event.schema:
+                if (kept := rows_of_syms(event.rows, outlet.wanted[event.table])) is not None:
+                    event = replace(event, rows=event.rows.take(kept), sequences=event.start + kept)
+                yield logged_message(event)
+            elif isinstance(event, Batch):
                 for chunk in encoder.from_tables(event.table, [event.rows]):
                     yield rows_encoder.encode(chunk, {event.table: event.start}, event.day)
             elif isinstance(event, Interleaved):

@@ -10,15 +10,17 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from tickcore.drift import conform
 from tickcore.errors import PeerError, RetickError, UsageError
 from tickcore.fs import FileSystem
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
 from tickcore.qtypes import date_name
-from tickcore.schema import is_plain_name
+from tickcore.schema import Schema, TableSchema, is_plain_name
 from tickcore.subscriber import stock
 from tickcore.subscriber.client import Subscriber
 from tickcore.subscriber.events import (
+    Batch,
     Connected,
     DayEnd,
     Disconnected,
@@ -30,14 +32,19 @@ from tickcore.subscriber.events import (
     Request,
     Roll,
     Unfit,
+    by_date,
+    by_iso_date,
 )
+from tickerplant._chunks import Layout
 from tickerplant.appending import Append
 from tickerplant.ledger import Epoch
+from tickerplant.logbook import DAILY, INTERVAL
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.pipeline import Pipeline
 from tickerplant.plant import Plant, open_ledger, snapshot_path
 from tickerplant.rejects import Rejects
 from tickerplant.sessions import Sessions
+from tickerplant.validation import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +64,12 @@ def seed_of(pipeline: Pipeline) -> dict[str, Any]:
 
 def lineage_of(plant: Plant, sessions: Sessions) -> dict[str, Any]:
     """What a spare needs besides rows, so that the primary's subscribers can resume on it."""
-    return {"epochs": plant.ledger.epochs, "sessions": sessions.committed}
+    return {
+        "epochs": plant.ledger.epochs,
+        "sessions": sessions.committed,
+        "unsaved": by_iso_date(plant.ledger.unsaved),
+        "day": plant.logbook.day.isoformat(),
+    }
 
 
 def seed_ledger(parameters: TickerplantParameters, fs: FileSystem) -> None:
@@ -166,7 +178,11 @@ class Chain(Follower):
                 self._plant.ledger.gaps.setdefault(day.isoformat(), reason)
                 await self._pipeline.on_disk(self._plant.ledger.save)
             case Unfit(record, reason):
-                kept = self._rejects.keep(record) if record else "It is only in the upstream log."
+                kept = (
+                    self._rejects.keep(record)
+                    if record
+                    else self._rejects.count_unkept("it is in the upstream log")
+                )
                 self._warn(f"refused an update: {reason.rstrip('.')}. {kept}")
             case _:
                 await super()._take(event)
@@ -178,15 +194,18 @@ class Spare(Follower):
     def __init__(self, pipeline: Pipeline, sessions: Sessions) -> None:
         plant, mark = pipeline.plant, pipeline.mark()
         assert plant.parameters.primary
-        position = Position(plant.sequences(), plant.ledger.epoch or None, mark.day, mark.interval)
-        request = Request(resume=position, synced_only=True, batching="interleaved")
+        position = Position(dict(mark.sequences), plant.ledger.epoch or None, mark.day, mark.interval)
+        request = Request(
+            start=mark.day, resume=position, synced_only=True, batching="interleaved", as_logged=True
+        )
         connect = partial(Client, login=plant.parameters.login)
         super().__init__(pipeline, Subscriber([plant.parameters.primary], request, connect))
         self._sessions = sessions
+        self._lanes = plant.lanes
 
     async def _take(self, event: Event) -> None:
         match event:
-            case Connected(address, primary, position):
+            case Connected(address, primary, position, outline) if outline:
                 if (
                     primary.schema != self._plant.schema
                     or primary.interval_tables != self._plant.interval_tables
@@ -195,12 +214,17 @@ class Spare(Follower):
                         f"the primary at {address} has another schema or intradayTables. Copy its own."
                     )
                 await self._pipeline.settled()
-                if position.sequences != self._plant.sequences():
+                if any(
+                    position.sequences.get(x, 0) != end for x, end in self._plant.logbook.sequences.items()
+                ):
                     raise RetickError(
                         f"the logs in {self._plant.parameters.log_directory} hold rows that the primary at "
                         f"{address} lacks, as after a promotion. Move that folder aside to keep them, and "
                         "start this spare afresh."
                     )
+                if outline.lineage != self._plant.ledger.lineage:
+                    await self._pipeline.between_rows(partial(self._plant.adopt_lineage, outline.lineage))
+                    await self._pipeline.on_disk(self._plant.ledger.save)
                 await self._copy_lineage()
                 if self._plant.ledger.epoch != primary.epoch:
                     await self._save_epochs(
@@ -208,8 +232,37 @@ class Spare(Follower):
                     )
             case Idle():
                 await self._copy_lineage()
+            case Batch():
+                await self._take_as_logged(event, event.schema or self._plant.logged_schema[event.table])
+            case Interleaved():
+                await self._use(self._plant.lanes)
+                await super()._take(event)
             case _:
                 await super()._take(event)
+
+    async def _use(self, lanes: list[Schema]) -> None:
+        if lanes != self._lanes:
+            self._lanes = lanes
+            await self._pipeline.between_rows(partial(self._plant.logbook.adopt_schema, lanes))
+
+    async def _take_as_logged(self, batch: Batch, schema: TableSchema) -> None:
+        """Rows from before a change of schema are logged as they were, and published as the table now is."""
+        plant, name = self._plant, batch.table
+        lane = INTERVAL if name in plant.interval_tables else DAILY
+        await self._use([x | {name: schema} if at == lane else x for at, x in enumerate(self._lanes)])
+        encoder = Encoder({name: schema}, [Layout(schema, lane, False)], plant.parameters.include_columns)
+        now, place = plant.logged_schema.get(name), f"the primary's log of {date_name(batch.day)}"
+        rows = [conform(batch.rows, now, now.column_names, place)] if now else []
+
+        def log() -> None:
+            for chunk in encoder.from_tables(name, [batch.rows]):
+                plant.append(chunk)
+            for part in rows:
+                if name in plant.windows:
+                    plant.windows[name].replay(part)
+                self._pipeline.publish(plant.encoder.from_tables(name, [part]))
+
+        self._pipeline.submit(log, len(batch.rows) * len(schema.columns) * 8)
 
     async def _copy_lineage(self) -> None:
         try:
@@ -219,6 +272,19 @@ class Spare(Follower):
         await self._save_epochs([Epoch(*epoch) for epoch in lineage["epochs"]])
         if not self._is_stopped:
             await self._sessions.replace(lineage["sessions"])
+        ledger, theirs, open_day = (
+            self._plant.ledger,
+            by_date(lineage["unsaved"]),
+            datetime.date.fromisoformat(lineage["day"]),
+        )
+        unsaved = {
+            day: theirs.get(day, own)
+            for day, own in ledger.unsaved.items()
+            if day in theirs or day >= open_day
+        }
+        if unsaved != ledger.unsaved and not self._is_stopped:
+            ledger.unsaved = unsaved
+            await self._pipeline.on_disk(ledger.save)
 
     async def _save_epochs(self, epochs: list[Epoch]) -> None:
         if epochs != self._plant.ledger.epochs and not self._is_stopped:

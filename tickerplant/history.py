@@ -2,13 +2,14 @@
 
 import datetime
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
+from tickcore.drift import conform
 from tickcore.errors import DataError
 from tickcore.log.findings import Kind
 from tickcore.log.reader import LogReader
 from tickcore.log.sidecar import read_sidecar
+from tickcore.qtypes import date_name
 from tickcore.schema import Schema
 from tickcore.subscriber.events import Batch, Batching, DayEnd, Interleaved, Roll, Sequences, hand_over
 from tickerplant.logbook import Mark, Series
@@ -18,7 +19,10 @@ _HARMLESS = (Kind.PADDED, Kind.OPEN)
 
 
 class Cursor:
-    """A reader's place: each table's next row, and the last roll and day end that it has been told of."""
+    """A reader's place: each table's next row, and the last roll and day end that it has been told of.
+
+    Rows are given as `schema` has them. With `as_logged`, those that it would change keep their own.
+    """
 
     def __init__(
         self,
@@ -28,9 +32,11 @@ class Cursor:
         day: datetime.date,
         interval: int,
         batching: Batching = "by_table",
+        as_logged: bool = False,
     ) -> None:
         self.sequences, self.day, self.interval = dict(sequences), day, interval
         self._series, self._schema, self._batching = series, schema, batching
+        self._as_logged = as_logged
         self._finished: set[Path] = set()
 
     def advance(self, mark: Mark) -> Iterator[Batch | Interleaved | Roll | DayEnd]:
@@ -76,11 +82,12 @@ class Cursor:
         if sidecar and self._behind(
             sidecar.ends if sidecar.sealed else dict.fromkeys(sidecar.schema, 1 << 63)
         ):
-            reader = LogReader(
-                _with_old_columns(self._schema, sidecar.schema),
-                tables=list(self.sequences),
-                block_rows=BLOCK_ROWS,
-            )
+            logged = {name: table for name, table in sidecar.schema.items() if name in self.sequences}
+            # Added columns come as nulls. A table keeps its own schema if ours would take something away.
+            for name in logged.keys() & self._schema.keys():
+                if logged[name].qtypes.items() <= self._schema[name].qtypes.items():
+                    logged[name] = self._schema[name]
+            reader = LogReader(self._schema | logged, tables=list(self.sequences), block_rows=BLOCK_ROWS)
             ordered = self._batching != "by_table"
             for block in reader.blocks(
                 path, dict(self.sequences), mark.open_sizes.get(path), ordered=ordered
@@ -91,9 +98,14 @@ class Cursor:
                     if table in block.columns:
                         numbers = block.ranges[table]
                         self._require({table: numbers.start})
-                        rows = block.table(table).select(self._schema[table].column_names)
-                        batches[position] = Batch(table, rows, numbers.start, numbers.stop, day)
-                yield from hand_over(Interleaved(batches, block.order()), self._batching, self.sequences)
+                        rows, own = block.table(table), block.schema[table]
+                        if not self._as_logged:
+                            own = self._schema[table]
+                            rows = conform(rows, own, own.column_names, f"the log of {date_name(day)}")
+                        schema = None if own == self._schema.get(table) else own
+                        batches[position] = Batch(table, rows, numbers.start, numbers.stop, day, None, schema)
+                batching = "by_table" if any(batch.schema for batch in batches.values()) else self._batching
+                yield from hand_over(Interleaved(batches, block.order()), batching, self.sequences)
             _require_sound(reader)
         if path not in mark.open_sizes:
             self._finished.add(path)
@@ -107,15 +119,6 @@ class Cursor:
                 f"the logs that held rows {self.sequences[table]} to {ends[table] - 1} of {table} are gone "
                 f"from {self._series.folder}. Put them back, or start from a later row."
             )
-
-
-def _with_old_columns(schema: Schema, logged: Schema) -> Schema:
-    """A log can only be read with every column that it has, even those since taken out of the schema."""
-    widened = {}
-    for name, table in schema.items():
-        old = [column for column in logged.get(name, table).columns if column.name not in table.column_names]
-        widened[name] = replace(table, columns=(*table.columns, *old))
-    return widened
 
 
 def _require_sound(reader: LogReader) -> None:

@@ -1,4 +1,4 @@
-"""What a tickerplant must remember besides its logs, which users may delete: its days and its epochs."""
+"""What a tickerplant must remember besides its logs, which users may delete: days, epochs and histories."""
 
 import datetime
 import secrets
@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from tickcore.errors import RetickError
 from tickcore.fs import PRIVATE_FOLDER, FileSystem
+from tickcore.sequences import Lineage
 from tickcore.stored import StoredFormat
-from tickcore.subscriber.events import Sequences
+from tickcore.subscriber.events import Sequences, by_date, by_iso_date
 
-_FORMAT = StoredFormat("tickerplant ledger", 1)
+_FORMAT = StoredFormat("tickerplant ledger", 2)
 _KEPT_EPOCHS = 1000
+_MOST_FORCED = datetime.timedelta(days=7)
 _KEPT_COLUMN_LISTS = 16
 
 
@@ -51,9 +53,7 @@ class Ledger:
     def _load(self) -> None:
         path = self.path_of("ledger")
         saved: dict[str, Any] = _FORMAT.read(path) if path.exists() else {}
-        self.days: dict[datetime.date, Sequences] = {
-            datetime.date.fromisoformat(day): starts for day, starts in saved.get("days", {}).items()
-        }
+        self.days: dict[datetime.date, Sequences] = by_date(saved.get("days", {}))
         """Each day's first sequence numbers, oldest first. The last is the open day."""
         self.epochs = [Epoch(*epoch) for epoch in saved.get("epochs", ())]
         self.start_count: int = saved.get("start_count", 0)
@@ -63,16 +63,24 @@ class Ledger:
         """By ISO date, why a chained tickerplant lacks some of its upstream's rows."""
         self.columns: dict[str, list[list[str]]] = saved.get("columns", {})
         """The lists of column names that each table has had, newest first."""
+        self.lineage = Lineage.from_json(saved["lineage"]) if "lineage" in saved else Lineage()
+        self.unsaved: dict[datetime.date, list[str]] = by_date(saved.get("unsaved", {}))
+        """By ended day, the tables that a starting RDB must replay. Replace it: never change it in place."""
+        self.forced_day = datetime.date.fromisoformat(saved.get("forced_day", "0001-01-01"))
+        """The last day that was opened ahead of the clock on purpose."""
 
     def save(self) -> None:
         content = {
-            "days": {day.isoformat(): starts for day, starts in self.days.items()},
+            "days": by_iso_date(self.days),
             "epochs": self.epochs,
             "start_count": self.start_count,
             "interval_tables": self.interval_tables,
             "is_promoted": self.is_promoted,
             "gaps": self.gaps,
             "columns": self.columns,
+            "lineage": self.lineage.forks,
+            "unsaved": by_iso_date(self.unsaved),
+            "forced_day": self.forced_day.isoformat(),
         }
         _FORMAT.write(self.fs, self.path_of("ledger"), content)
 
@@ -83,6 +91,10 @@ class Ledger:
     def begin_epoch(self, starts: Sequences) -> None:
         # A name is random, because a primary and its spare would count to the same number.
         self.epochs = [*self.epochs[-_KEPT_EPOCHS:], Epoch(secrets.token_hex(8), dict(starts))]
+
+    def latest_likely_day(self, today: datetime.date) -> datetime.date:
+        """An open day past this was begun by a wrong clock. Ending today by hand opens tomorrow."""
+        return max(today + datetime.timedelta(days=1), min(self.forced_day, today + _MOST_FORCED))
 
     def note_columns(self, table: str, names: list[str]) -> None:
         earlier = [each for each in self.columns.get(table, []) if each != names]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tickcore.clock import Clock
+from tickcore.drift import retyped
 from tickcore.errors import UsageError
 from tickcore.fs import PRIVATE_FOLDER
 from tickcore.log.names import daily_name, interval_name
@@ -21,6 +22,7 @@ from tickcore.schema import Schema
 from tickcore.subscriber.events import Sequences
 from tickerplant._chunks import Chunk
 from tickerplant.ledger import Ledger
+from tickerplant.reject_logs import ANY_DATE, describe_refusals, reject_logs
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,6 @@ DAILY, INTERVAL = 0, 1
 """The two lanes, each with one open log."""
 
 LAST_INTERVAL = 9999
-_ANY_DATE = "[0-9][0-9][0-9][0-9].[0-9][0-9].[0-9][0-9]"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Series:
         return sorted(int(path.stem[-4:]) for path in (self.folder / PRIVATE_FOLDER).glob(pattern))
 
     def has_sidecars(self) -> bool:
-        return any((self.folder / PRIVATE_FOLDER).glob(f"{self.log_name}{_ANY_DATE}*.sidecar"))
+        return any((self.folder / PRIVATE_FOLDER).glob(f"{self.log_name}{ANY_DATE}*.sidecar"))
 
 
 @dataclass(frozen=True)
@@ -93,11 +94,11 @@ class Logbook:
 
     def _reopened(self, path: Path) -> LogWriter | None:
         sidecar = read_sidecar(path)
-        return self._writer(path, sidecar.schema) if sidecar and not sidecar.sealed else None
+        return self._writer(path, sidecar.epochs[-1].schema) if sidecar and not sidecar.sealed else None
 
     def _writer(self, path: Path, schema: Schema, afresh: bool = False) -> LogWriter:
         starts = {table: self.sequences.get(table, 0) for table in schema}
-        notes = {"opened_ns": self._clock.now_ns()}
+        notes = {"opened_ns": self.interval_opened_ns, "lineage": self._ledger.lineage.forks}
         writer = LogWriter(path, schema, self._ledger.start_count, starts, notes, self._ledger.fs, afresh)
         for finding in writer.findings:
             logger.warning("%s", finding)
@@ -113,7 +114,7 @@ class Logbook:
                 self.interval, self._sealed_counts[path] = number + 1, sidecar.record_count
             else:
                 self.interval, self.interval_opened_ns = number, sidecar.notes["opened_ns"]
-                self._install(INTERVAL, self._writer(path, sidecar.schema))
+                self._install(INTERVAL, self._writer(path, sidecar.epochs[-1].schema))
         if writer := self._reopened(self.series.daily(self.day)):
             self._install(DAILY, writer)
 
@@ -124,8 +125,32 @@ class Logbook:
     def _advance(self, ends: Sequences) -> None:
         self.sequences |= {table: max(end, self.sequences.get(table, 0)) for table, end in ends.items()}
 
-    def adopt_schema(self) -> None:
-        """Have the open logs take the tables and columns that this start was given."""
+    def check_types(self) -> None:
+        """A day's rows of one table are saved together, so a column has one type all day."""
+        paths = [self.series.interval(self.day, number) for number in self.series.interval_numbers(self.day)]
+        declared, first = {**self._lanes[DAILY], **self._lanes[INTERVAL]}, self._ledger.days[self.day]
+        for sidecar in filter(None, map(read_sidecar, [*paths, self.series.daily(self.day)])):
+            for _, table, has_rows in sidecar.definitions():
+                if (
+                    has_rows
+                    and table.name in declared
+                    and self.sequences[table.name] > first.get(table.name, 0)
+                ):
+                    for column in retyped(table, declared[table.name]):
+                        raise UsageError(
+                            f"{table.name}.{column.name} was logged today as {column.qtype.label}, and is "
+                            f"now {declared[table.name].qtypes[column.name].label}. Put it back for now. To "
+                            "change it: stop its feeds, run `retick eod`, and restart."
+                        )
+
+    def note_lineage(self) -> None:
+        for writer in self._writers.values():
+            writer.note({"lineage": self._ledger.lineage.forks})
+
+    def adopt_schema(self, lanes: list[Schema]) -> None:
+        """Have the open logs take these tables and columns."""
+        self._lanes = lanes
+        self.sequences = {table: 0 for lane in lanes for table in lane} | self.sequences
         first = self._ledger.days[self.day]
         for table in sorted(set(self._ledger.interval_tables) ^ set(self._lanes[INTERVAL])):
             if any(table in lane for lane in self._lanes) and self.sequences[table] > first.get(table, 0):
@@ -137,7 +162,7 @@ class Logbook:
             self._seal_interval()
         for lane, writer in list(self._writers.items()):
             sidecar = read_sidecar(writer.path)
-            if not sidecar or sidecar.schema != self._lanes[lane]:
+            if not sidecar or sidecar.epochs[-1].schema != self._lanes[lane]:
                 self._writers.pop(lane).close()
                 # If nothing was logged under the old schema, it need not constrain the new.
                 self._install(lane, self._writer(writer.path, self._lanes[lane], not writer.record_count))
@@ -188,6 +213,9 @@ class Logbook:
     def begin_day(self, day: datetime.date) -> None:
         """The ledger is about to count every row so far: `sync` first."""
         if self.day < day:
+            first = self._ledger.days[self.day]
+            if tables := [table for table, end in self.sequences.items() if end > first.get(table, 0)]:
+                self._ledger.unsaved = self._ledger.unsaved | {self.day: tables}
             self._ledger.days[day] = dict(self.sequences)
             self._ledger.interval_tables = list(self._lanes[INTERVAL])
             self._forget_deleted_days()
@@ -202,14 +230,20 @@ class Logbook:
 
     def _forget_deleted_days(self) -> None:
         for day in list(self._ledger.days):
-            if day == self.day or self.series.daily(day).exists():
+            if day == self.day or day in self._ledger.unsaved or self.series.daily(day).exists():
                 break
             del self._ledger.days[day]
             self._ledger.gaps.pop(day.isoformat(), None)
 
     def _day_notes(self, day: datetime.date) -> dict[str, Any]:
         last_interval = max(self.series.interval_numbers(day), default=None)
-        return {"last_interval": last_interval, "gap": self._ledger.gaps.get(day.isoformat())}
+        firsts, ends = self._ledger.days[day], next(x for date, x in self._ledger.days.items() if date > day)
+        return {
+            "last_interval": last_interval,
+            "gap": self._ledger.gaps.get(day.isoformat()),
+            "day": {table: (firsts.get(table, 0), end) for table, end in ends.items()},
+            "refused": describe_refusals(reject_logs(self.series.daily(day))),
+        }
 
     def mark(self) -> Mark:
         writers = self._writers.values()

@@ -105,6 +105,15 @@ class Pipeline:
                 await asyncio.sleep(self._retry_s)
             self._recover()
 
+    async def between_rows(self, work: Callable[[], None]) -> None:
+        """Do `work`, which may reopen the logs, as `on_disk` does. Only for one who alone submits rows."""
+        await self.settled()
+        self._frozen_mark = self.mark()
+        try:
+            await self.on_disk(work)
+        finally:
+            self._frozen_mark = None
+
     def synced(self) -> asyncio.Future[Any]:
         """Done when all that is logged so far is on stable storage."""
         reply = self._loop.create_future()
@@ -262,8 +271,16 @@ class Pipeline:
 
     async def _watch_clock(self) -> None:
         """The wall clock may jump, so no wait is longer than a moment."""
+        now_ns, ledger = 0, self.plant.ledger.path_of("ledger")
         while True:
-            now_ns = self.plant.clock.now_ns()
+            before_ns, now_ns = now_ns, self.plant.clock.now_ns()
+            if now_ns < before_ns:
+                self.reschedule()
+            if not ledger.exists():
+                raise RetickError(
+                    f"{ledger} has gone, and rows logged beside it might never be read. Stopping. Put the "
+                    "log folder back, or start again without it."
+                )
             self.check_clock(now_ns)
             await asyncio.sleep(min(_CLOCK_CHECK_S, (self._due_ns - now_ns) / 10**9 + 0.001))
 

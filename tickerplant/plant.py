@@ -16,6 +16,7 @@ from tickcore.fs import DISK, FileSystem
 from tickcore.log.records import MAX_RECORD_BYTES
 from tickcore.parameters import ALL_TABLES
 from tickcore.schema import Schema, TableSchema
+from tickcore.sequences import UNNAMED, Lineage
 from tickcore.subscriber.events import Batch, DayEnd, Role, Roll, Sequences
 from tickcore.text.schema_file import read_schema
 from tickcore.values import Table
@@ -32,6 +33,8 @@ from tickerplant.windows import Window
 logger = logging.getLogger(__name__)
 
 _DAY = datetime.timedelta(days=1)
+REDATING = "redating"
+"""Names the file that is there while `retick redate` has work left."""
 
 
 def open_ledger(parameters: TickerplantParameters, fs: FileSystem = DISK) -> Ledger:
@@ -58,14 +61,14 @@ class Plant:
             for name, table in self.schema.items()
         ]
         self.encoder = self.new_encoder()
-        lanes = [
+        self.lanes = [
             {name: table for name, table in self.logged_schema.items() if lane_of[name] == lane}
             for lane in (DAILY, INTERVAL)
         ]
         with ExitStack() as opened:
             self.ledger = open_ledger(parameters, fs)
             opened.callback(self.ledger.close)
-            self.logbook = self._open_logbook(lanes)
+            self.logbook = self._open_logbook(self.lanes)
             opened.callback(self.logbook.close)
             self._resume()
             self.validator = Validator(
@@ -80,6 +83,8 @@ class Plant:
 
     def _open_logbook(self, lanes: list[Schema]) -> Logbook:
         series = Series(self.parameters.log_directory.resolve(), self.parameters.log_name)
+        if self.ledger.path_of(REDATING).exists():
+            raise RetickError("`retick redate` was stopped before it had finished. Run it again.")
         if not self.ledger.days:
             if series.has_sidecars():
                 raise RetickError(
@@ -90,6 +95,8 @@ class Plant:
         if not self.ledger.start_count:
             self._check_foreign_log(series.daily(max(self.ledger.days)))
             self.ledger.interval_tables = list(self.interval_tables)
+            if self.role != "spare":
+                self.ledger.lineage = Lineage().forked({}, self.role == "chained")
         self.ledger.start_count += 1
         self.ledger.save()
         return Logbook(series, self.ledger, lanes, self.clock)
@@ -106,7 +113,9 @@ class Plant:
         """Load the windows, close what ended while nothing ran, and begin an epoch."""
         is_day_over = isinstance(self.due(), DayEnd)
         if not is_day_over:
-            self.logbook.adopt_schema()
+            if self.role != "spare":
+                self.logbook.check_types()
+            self.logbook.adopt_schema(self.lanes)
         self.windows = {
             name: self._load_window(name) for name, table in self.schema.items() if table.key_count
         }
@@ -114,6 +123,8 @@ class Plant:
             self.cross(boundary)
         if self.role != "spare":
             self.ledger.begin_epoch(self.logbook.sequences)
+        if self.role == "primary" and self.ledger.lineage.current == UNNAMED:
+            self.adopt_lineage(self.ledger.lineage.forked(self.logbook.sequences))
         for name, table in self.schema.items():
             self.ledger.note_columns(name, table.column_names)
         self.ledger.save()
@@ -171,6 +182,9 @@ class Plant:
     def _today(self) -> datetime.date:
         return self.calendar.day_at(self.clock.now_ns())
 
+    def latest_likely_day(self) -> datetime.date:
+        return self.ledger.latest_likely_day(self._today())
+
     def due_ns(self) -> float:
         """When `due` will next give a boundary. A spare's, and a chain's day ends, come from upstream."""
         return min(self._day_end_ns(), self._interval_end_ns())
@@ -181,6 +195,8 @@ class Plant:
     def _interval_end_ns(self) -> float:
         if self.role == "spare" or not self.logbook.can_roll:
             return float("inf")
+        # If the clock has been put back, the interval ends by the clock as it is now.
+        self.logbook.interval_opened_ns = min(self.logbook.interval_opened_ns, self.clock.now_ns())
         return self.calendar.interval_end_ns(self.logbook.interval_opened_ns)
 
     def due(self) -> Roll | DayEnd | None:
@@ -215,15 +231,22 @@ class Plant:
                 write_snapshot(path, window, self.logbook.sequences[table], self.ledger.fs)
         self.logbook.begin_day(boundary.next_day)
 
+    def adopt_lineage(self, lineage: Lineage) -> None:
+        """Call it while nothing is appended, and save the ledger before anything is."""
+        self.ledger.lineage = lineage
+        self.logbook.note_lineage()
+
     def promote(self) -> None:
-        self.logbook.sync()
-        epochs = self.ledger.epochs
-        self.ledger.begin_epoch(self.logbook.sequences)
-        self.ledger.is_promoted = True
+        """The old primary may have logged other rows under the numbers to come, so a history begins."""
+        self.logbook.adopt_schema(self.lanes)
+        epochs, lineage = self.ledger.epochs, self.ledger.lineage
         try:
+            self.adopt_lineage(lineage.forked(self.logbook.sequences))
+            self.ledger.begin_epoch(self.logbook.sequences)
+            self.ledger.is_promoted = True
             self.ledger.save()
         except OSError:
-            self.ledger.epochs, self.ledger.is_promoted = epochs, False
+            self.ledger.epochs, self.ledger.lineage, self.ledger.is_promoted = epochs, lineage, False
             raise
 
     def sequences(self) -> Sequences:

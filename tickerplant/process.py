@@ -1,13 +1,14 @@
 """DS_TP: the plant, its feeds and its subscribers, behind one server."""
 
 import asyncio
+import datetime
 import logging
 from contextlib import closing
 from typing import Any
 
 from tickcore.analytics import load_analytic
 from tickcore.clock import SYSTEM_CLOCK, Clock
-from tickcore.errors import QError
+from tickcore.errors import QError, RetickError, describe_os_error
 from tickcore.fs import DISK, FileSystem
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.registry import Registry
@@ -64,6 +65,7 @@ class Tickerplant:
         self._feeds = Feeds(self._pipeline, self._rejects, self.service.server)
         self._deliveries = Deliveries(self._pipeline, self._sessions)
         self._follower: Follower | None = None
+        self._heeded_count = 0
         if plant.role == "spare":
             self._follower = Spare(self._pipeline, self._sessions)
         elif plant.role == "chained":
@@ -77,6 +79,7 @@ class Tickerplant:
         calls.add_json(LINEAGE, Right.SUBSCRIBE, lambda _: lineage_of(plant, self._sessions))
         calls.add_json(".retick.roll", Right.ADMIN, self._roll)
         calls.add_json(".retick.eod", Right.ADMIN, self._end_day)
+        calls.add_json(".retick.clear", Right.ADMIN, self._clear_refusals)
         calls.add_json(".retick.promote", Right.ADMIN, self._promote)
 
     async def serve(self) -> None:
@@ -122,7 +125,9 @@ class Tickerplant:
                     f"the open day, {date_name(plant.logbook.day)}, has not begun by the clock, and a date "
                     "never reopens. To end it all the same, add --force."
                 )
-            return plant.day_end()
+            ending = plant.day_end()
+            plant.ledger.forced_day = ending.next_day if force is True else plant.ledger.forced_day
+            return ending
 
         ended = await self._pipeline.cross(boundary)
         return {"ended": date_name(ended.day), "day": date_name(ended.next_day)}
@@ -140,13 +145,40 @@ class Tickerplant:
                 for session, committed in self._sessions.committed.items()
             }
         )
-        await self._pipeline.on_disk(self._plant.promote)
+        await self._pipeline.between_rows(self._plant.promote)
         self._pipeline.reschedule()
         for connection, outlet in self._pipeline.fanout.outlets.items():
             if outlet.dialect is Dialect.RETICK:
                 connection.close()  # They resume in the new epoch.
         logger.warning("Promoted: this tickerplant now takes publishers.")
         return {"sequences": sequences, "primary_was_up": follower.link_fault is None}
+
+    def _clear_refusals(self, _: Connection) -> dict[str, Any]:
+        try:
+            cleared = self._rejects.clear()
+        except OSError as error:
+            raise RetickError(describe_os_error(error)) from error
+        self._heeded_count = self._other_refusal_count()
+        return {"logs": list(map(str, cleared))}
+
+    def _other_refusal_count(self) -> int:
+        """Async messages that were no updates, or that their sender had no right to send."""
+        return max(self.service.server.refused_count - self._rejects.count, 0)
+
+    def _refusal_problem(self) -> str | None:
+        other_count = self._other_refusal_count() - self._heeded_count
+        facts = self._rejects.describe() + [f"{other_count:,} async messages failed"] * (other_count > 0)
+        command = f"retick clear-refusals :{self.service.server.port}"
+        remedy = f"Its log says why. Put the feed right, then run `{command}`"
+        return f"{'; '.join(facts)}. {remedy}" if facts else None
+
+    def _date_problem(self, day: datetime.date) -> str | None:
+        if self._plant.role != "primary" or day <= self._plant.latest_likely_day():
+            return None
+        return (
+            f"the open day, {date_name(day)}, is far ahead of the clock. If the clock is right, "
+            "stop the system and run `retick redate` on its folder"
+        )
 
     def _current_log(self) -> str:
         return max(self._pipeline.position().open_sizes).name
@@ -158,6 +190,7 @@ class Tickerplant:
         link_fault = self._follower.link_fault if self._follower else None
         gap = plant.ledger.gaps.get(mark.day.isoformat())
         problems = [pipeline.fault, link_fault, gap and f"rows of today are missing: {gap}"]
+        problems += [self._refusal_problem(), self._date_problem(mark.day)]
         problems += [f"the subscriber {each['peer']} is slow" for each in subscribers if each["is_slow"]]
         return {
             "role": plant.role,

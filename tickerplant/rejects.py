@@ -9,6 +9,7 @@ from pathlib import Path
 from tickcore.fs import PRIVATE_FOLDER
 from tickcore.log.writer import PlainLogWriter
 from tickerplant.plant import Plant
+from tickerplant.reject_logs import SEEN, count_records, describe_counts, unseen_reject_logs
 
 logger = logging.getLogger(__name__)
 
@@ -27,10 +28,14 @@ class Rejects:
         self._stem: Path | None = None
         self._size_bytes = 0
         self._lock = threading.RLock()
+        series = plant.logbook.series
+        self._unseen = {
+            path: count_records(path) for path in unseen_reject_logs(series.folder, series.log_name)
+        }
+        self._seen_unsaved_count = 0
 
     def keep(self, record: bytes) -> str:
         """Says what became of it."""
-        self.count += 1
         series = self._plant.logbook.series
         stem = series.folder / PRIVATE_FOLDER / series.daily(self._plant.logbook.day).name
         with self._lock:
@@ -40,16 +45,40 @@ class Rejects:
                     writer.append(record)
                     self._size_bytes += len(record)
                     self.unsynced_count += 1
+                    self._unseen[writer.path] = self._unseen.get(writer.path, 0) + 1
+                    self.count += 1
                     self._ask_for_sync()
                     return f"It is kept in {writer.path}."
                 cause = f"{writer.path} is full"
             except OSError as error:
                 cause = f"{error.filename} cannot be written: {error.strerror}"
-            self.unsaved_count += 1
+            return self.count_unkept(cause)
+
+    def count_unkept(self, cause: str) -> str:
+        self.count, self.unsaved_count = self.count + 1, self.unsaved_count + 1
         return f"It is NOT kept, as {cause}."
 
+    def describe(self) -> list[str]:
+        """The refusals that nobody has cleared, by a command or by removing their log."""
+        kept = describe_counts({path: count for path, count in self._unseen.items() if path.exists()})
+        unsaved_count = self.unsaved_count - self._seen_unsaved_count
+        unkept = unsaved_count and f"{unsaved_count:,} async updates were refused, and could not be kept"
+        return [fact for fact in (kept, unkept) if fact]
+
+    def clear(self) -> list[Path]:
+        """Marks each reject log as seen, by its name, and gives the new names."""
+        seen = []
+        with self._lock:
+            self.close()
+            for path in filter(Path.exists, list(self._unseen)):
+                names = (f"{path.stem}{'.again' * number}{SEEN}" for number in itertools.count())
+                seen.append(next(each for each in map(path.with_name, names) if not each.exists()))
+                self._plant.ledger.fs.rename(path, seen[-1])
+            self._unseen, self._seen_unsaved_count = {}, self.unsaved_count
+        return seen
+
     def _open(self, stem: Path) -> PlainLogWriter:
-        if self._writer is None or stem != self._stem:
+        if self._writer is None or stem != self._stem or not self._writer.path.exists():
             self.close()
             self._stem, self._size_bytes = stem, 0
             path = Path(f"{stem}.rejects")
@@ -60,6 +89,7 @@ class Rejects:
                 self._size_bytes += path.stat().st_size
                 path = Path(f"{stem}.{number}.rejects")
             self._writer = PlainLogWriter(path, self._plant.ledger.fs)
+            self._unseen.pop(path, None)
         return self._writer
 
     def sync(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tickcore.errors import DataError, QError
 from tickcore.qtypes import date_name
 from tickcore.subscriber.events import Position, Request, Sequences, Start
-from tickcore.subscriber.protocol import TRY_AGAIN
+from tickcore.subscriber.protocol import OTHER_LOGS, TRY_AGAIN
 from tickerplant.logbook import Mark
 from tickerplant.plant import Plant
 
@@ -31,8 +31,9 @@ def begin(
     plant: Plant, mark: Mark, request: Request, committed: Sequences, wiped: Collection[str]
 ) -> Beginning:
     """`wiped` tables get base data afresh, whatever was received or committed."""
-    tables = request.tables or tuple(plant.schema)
-    if unknown := [table for table in tables if table not in plant.schema]:
+    known_tables = dict.fromkeys([*plant.schema, *(mark.sequences if request.as_logged else ())])
+    tables = request.tables or tuple(known_tables)
+    if unknown := [table for table in tables if table not in known_tables]:
         raise DataError(f"there is no table {unknown[0]}. The schema has {', '.join(plant.schema)}.")
     resume = request.resume or Position()
     restarted = {table for table in tables if table in wiped and table in plant.windows}
@@ -43,7 +44,10 @@ def begin(
     day, interval, starts = _start(plant, mark, request.start if fresh else "now")
     sequences = {table: known.get(table, starts.get(table, 0)) for table in tables}
     _check_range(plant, mark, sequences)
-    if resume.day:
+    if resume.day and resume.day > mark.day and (request.as_logged or resume.day > plant.latest_likely_day()):
+        # A promoted spare is still on a day that its primary had ended, or the days have been dated anew.
+        day, interval = mark.day, mark.interval
+    elif resume.day:
         day, interval = resume.day, resume.interval
     elif len(fresh) < len(tables):
         day, interval = min(day, _day_holding(mark, sequences)), 0
@@ -63,8 +67,8 @@ def _survivors(plant: Plant, epoch: str | None, sequences: Sequences) -> Sequenc
     kept = plant.ledger.survivors(epoch, sequences) if epoch else sequences
     if kept is None:
         raise QError(
-            f"{_hope(plant)}the subscriber's position is from epoch {epoch}, which these logs never had: "
-            "they are another tickerplant's, or were started afresh. Subscribe anew."
+            f"{_hope(plant) or OTHER_LOGS}the subscriber's position is from epoch {epoch}, which these logs "
+            "never had: they are another tickerplant's, or were started afresh. Subscribe anew."
         )
     return kept
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tickcore import wire
 from tickcore.clock import Clock
+from tickcore.drift import earlier_places
 from tickcore.errors import DataError
 from tickcore.fs import Bytes
 from tickcore.log.fitting import TableFitter
@@ -77,7 +78,9 @@ class Validator:
         self._schema, self._calendar, self._clock = schema, calendar, clock
         self._intake = Intake(layouts, include_columns)
         self._encoder = Encoder(schema, layouts, include_columns)
-        self._earlier = [_places(table, earlier_columns.get(name, ())) for name, table in schema.items()]
+        self._earlier = [
+            earlier_places(table, earlier_columns.get(name, ())) for name, table in schema.items()
+        ]
         self._renew_fitter()
         self._second = self._local_shift_ns = 0
         self.stamp_ns = 0
@@ -149,16 +152,6 @@ class Validator:
             else "The time is stamped only when a table's first column is a timestamp, timespan or time."
         )
         return f"an update of {table} has too few columns: send {', '.join(schema.column_names)}. {rule}"
-
-
-def _places(table: TableSchema, column_lists: Sequence[list[str]]) -> list[list[int]]:
-    """Where earlier columns are now. A list is of no use if one is gone, or if another is now stamped."""
-    names = table.column_names
-    return [
-        list(map(names.index, earlier))
-        for earlier in column_lists
-        if earlier[0] == names[0] and set(earlier) < set(names)
-    ]
 
 
 def _exact_columns(schema: TableSchema, data: Value) -> Table | None:

@@ -20,7 +20,7 @@ from tickquery.planner import read_all, run_stored
 from tickquery.pykx_forms import PYKX_FORMS, spaceless
 from tickquery.shapes import parse_quickly
 from tickquery.source import DATE
-from tickquery.steps import COUNT_ROWS, Stored, column_names
+from tickquery.steps import COUNT_ROWS, Stored, column_names, has_dates, wanted_dates
 from tickquery.syntax import ROW, Call, Const, Function, Name, Node, Parsed, Phrase, Query, applied, names_in
 from tickquery.tables import unkey, unknown_name
 from tickquery.templates import run_template
@@ -196,10 +196,31 @@ class Evaluator:
                 raise unsupported(f"{query.template} in place", "name the table without a backtick")
             table = self.message(table)
         if isinstance(table, Stored):
+            query, table = self._for_its_dates(query, table)
             result = run_stored(self._bound(query, column_names(table)), table, self.value, window)
         else:
             result = run_template(self._bound(query, unkey(table, query.template).columns), table, self.value)
         return tabulated(result)
+
+    def _for_its_dates(self, query: Query, table: Stored) -> tuple[Query, Stored]:
+        """Which columns there are depends on the dates read, so the clauses on those are bound first."""
+        columns, where, on_dates = column_names(table), list(query.where), []
+        for at, clause in enumerate(where if has_dates(table) else ()):
+            if names_in([clause]).intersection([*columns, ROW]) == {DATE} and self._knows(clause):
+                where[at] = self._bind({DATE}, columns, clause)
+                on_dates.append(where[at])
+        table = table.for_dates(
+            lambda dates: wanted_dates(dates, on_dates, self.value) if on_dates else dates
+        )
+        return replace(query, where=tuple(where)), table
+
+    def _knows(self, clause: Node) -> bool:
+        """Whether it names nothing that may be a dropped column, or a part of one such as time.minute."""
+        known = {DATE, *self._variables, *self._top._variables}
+        names = names_in([clause]) - known
+        return all(
+            name.partition(".")[0] in known or self._namespace.look_up(name) is not None for name in names
+        )
 
     def _bound(self, query: Query, columns: Collection[str]) -> Query:
         """The query with everything that uses no column worked out once, as a constant."""

@@ -1,31 +1,29 @@
 """A step as it travels from a gateway to a database: `(STEP; version; table; parts of the step...)`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 
-from tickcore.columns import nulls
 from tickcore.errors import QError
-from tickcore.schema import SYM, TableSchema
-from tickcore.values import NIL, Table, Value, long, string, symbol, symbols, text_of
+from tickcore.schema import TableSchema
+from tickcore.values import NIL, Table, Value, boolean, long, string, symbol, symbols, text_of
 from tickquery.functions import builtin_of
 from tickquery.grouped import Evaluate
 from tickquery.operands import as_count, as_names
-from tickquery.source import TableSource, select_syms
+from tickquery.source import TableSource
 from tickquery.steps import MERGES, Step, Stored, Yield, condensed, run_step
 from tickquery.syntax import Call
 from tickquery.tables import unknown_name
 from tickquery.trees import nodes_of, phrases_of, tree_dictionary, tree_of
 
 STEP = ".retick.step"
-_VERSION = long(1)
+_VERSION = long(2)
 
 
-def step_message(table: str, step: Step, absent: Table) -> Value:
-    """`absent` has no rows, and the columns that the database lacks and is to read as nulls."""
+def step_message(table: TableSchema, step: Step, is_alone: bool) -> Value:
+    """The database is to read its rows as `table` has them. If it alone is asked, its own types may stand."""
     return [
         string(STEP),
         _VERSION,
-        symbol(table),
+        symbol(table.name),
         symbol(step.yields.value),
         tree_dictionary(step.columns),
         tree_dictionary(step.by),
@@ -33,12 +31,13 @@ def step_message(table: str, step: Step, absent: Table) -> Value:
         [tree_of(clause) for clause in step.date_clauses],
         NIL if step.syms is None else symbols(sorted(step.syms)),
         NIL if step.window is None else long(step.window),
-        absent if absent.columns else NIL,
+        table.empty(),
+        boolean(is_alone),
     ]
 
 
 def _read_step(message: list[Value]) -> Step:
-    if len(message) != 11 or message[1] != _VERSION or text_of(message[3]) not in [x.value for x in Yield]:
+    if len(message) != 12 or message[1] != _VERSION or text_of(message[3]) not in [x.value for x in Yield]:
         raise QError(f"{STEP}: expected version {_VERSION.value}. Upgrade gateways and databases together.")
     yields, columns, by, where, date_clauses, syms, window = message[3:10]
     step = Step(
@@ -57,36 +56,12 @@ def _read_step(message: list[Value]) -> Step:
     return step
 
 
-class _Widened(TableSource):
-    """A table with more columns, all null."""
-
-    def __init__(self, source: TableSource, absent: Table) -> None:
-        added = TableSchema.of("", absent).columns
-        self._source = source
-        self._types = {column.name: column.qtype for column in added}
-        self.schema = replace(source.schema, columns=source.schema.columns + added)
-        self.dates = source.dates
-
-    def row_count(self, date: int | None) -> int:
-        return self._source.row_count(date)
-
-    def scan(
-        self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None
-    ) -> Iterator[Table]:
-        if syms is not None and SYM in self._types:
-            yield from select_syms(self.scan(date, [SYM, *columns], None), columns, syms)
-            return
-        stored = [name for name in columns if name not in self._types] or self.schema.column_names[:1]
-        for piece in self._source.scan(date, stored, syms):
-            added = {name: nulls(self._types[name], len(piece)) for name in columns if name in self._types}
-            yield Table(piece.columns | added)
-
-
 def answer_step(message: list[Value], tables: Mapping[str, Stored], evaluate: Evaluate) -> Table:
-    step, name, absent = _read_step(message), text_of(message[2]) or "", message[-1]
+    step, name, (columns, is_alone) = _read_step(message), text_of(message[2]) or "", message[-2:]
     if name not in tables:
         raise unknown_name(name, tables, "table")
     source = tables[name]
-    if isinstance(absent, Table) and isinstance(source, TableSource):
-        source = _Widened(source, absent)
+    if isinstance(columns, Table) and isinstance(source, TableSource):
+        source = source.with_schema(TableSchema.of(name, columns))
+        source = source.for_dates(lambda dates: dates) if is_alone == boolean(True) else source
     return condensed(step, run_step(step, source, evaluate), evaluate)

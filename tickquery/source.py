@@ -1,22 +1,28 @@
 """What a query reads: the interface that databases on disk and in memory implement."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from tickcore.drift import conform, for_reading
 from tickcore.schema import SYM, TableSchema
 from tickcore.values import Array, Symbols, Table
 
 DATE = "date"
+
+Wanted: TypeAlias = Callable[[Sequence[int]], Sequence[int]]
+"""Picks, from ascending dates, those that a read covers."""
 
 
 class TableSource(ABC):
     """A table that does not change while a query reads it. Methods may be called from any thread."""
 
     schema: TableSchema
-    """The stored columns. A partitioned table's virtual `date` is added by the query, not listed here."""
+    """The stored columns. A partitioned table that has no `date` among them is given a virtual one."""
 
     dates: Sequence[int] | None = None
     """The partitions as ascending q dates, or None for a table that has none."""
@@ -36,6 +42,29 @@ class TableSource(ABC):
         a `sym` column `Attribute.PARTED` if each symbol's rows are adjacent.
         """
 
+    def schema_on(self, date: int) -> TableSchema | None:
+        """The columns that one partition has. A source that gives them conforms its scans to `schema`."""
+        return None
+
+    def with_schema(self, schema: TableSchema) -> Self:
+        view = copy.copy(self)
+        view.schema = schema
+        return view
+
+    def for_dates(self, wanted: Wanted) -> Self:
+        """The table as a read of some of its dates sees it."""
+        dates = wanted(self.dates) if self.dates else ()
+        schema = schema_for(self.schema, self.schema_on(dates[-1]) if dates else None)
+        return self if schema == self.schema else self.with_schema(schema)
+
+
+def schema_for(table: TableSchema, latest_read: TableSchema | None) -> TableSchema:
+    """A dropped column named `date` stays out of sight, as the dates have been chosen by the virtual one."""
+    schema = for_reading(table, latest_read or table)
+    if DATE in schema.qtypes and DATE not in table.qtypes:
+        return replace(schema, columns=tuple(column for column in schema.columns if column.name != DATE))
+    return schema
+
 
 Database: TypeAlias = Mapping[str, TableSource]
 
@@ -53,7 +82,8 @@ class MemoryTable(TableSource):
     def scan(
         self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None
     ) -> Iterable[Table]:
-        return select_syms(self._batches, columns, syms)
+        names = [*columns, *([] if syms is None else [SYM])]
+        return select_syms((conform(x, self.schema, names, "memory") for x in self._batches), columns, syms)
 
 
 def select_syms(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tickquery.grouped import Evaluate, GroupedRows
 from tickquery.groups import Groups, distinct_rows, group, group_roughly, one_group
 from tickquery.limits import BUDGET, size_bytes
 from tickquery.parallel import in_parallel
-from tickquery.source import DATE, TableSource
+from tickquery.source import DATE, TableSource, Wanted
 from tickquery.syntax import PARTIAL_SUMS, ROW, Call, Const, Name, Node, Phrase, call, children, names_in
 from tickquery.tables import marked
 from tickquery.templates import filtered, for_each_row, numbered, passing_rows, selected
@@ -71,6 +71,10 @@ class SplitTable(ABC):
         """Those that have rows. It is an error to ask while some process cannot say."""
 
     @abstractmethod
+    def for_dates(self, wanted: Wanted) -> Self:
+        """The table as a read of some of its dates sees it."""
+
+    @abstractmethod
     def run(self, step: Step, evaluate: Evaluate) -> list[Table]:
         """What the step yields in each place, in row order."""
 
@@ -79,12 +83,15 @@ Stored: TypeAlias = TableSource | SplitTable
 
 
 def has_dates(source: Stored) -> bool:
-    return isinstance(source, SplitTable) or source.dates is not None
+    """Whether `date` is the virtual column. A table that stores one has its own values, by every route."""
+    return (
+        isinstance(source, SplitTable) or source.dates is not None
+    ) and DATE not in source.schema.column_names
 
 
 def _with_date(date: int, table: Table, row_count: int) -> Table:
     virtual = Vector(QType.DATE, np.broadcast_to(np.int32(date), row_count))
-    return Table({DATE: virtual} | {name: column for name, column in table.columns.items() if name != DATE})
+    return Table({DATE: virtual} | table.columns)
 
 
 def no_rows(source: Stored) -> Table:
@@ -93,7 +100,7 @@ def no_rows(source: Stored) -> Table:
 
 
 def column_names(source: Stored) -> list[str]:
-    return list(dict.fromkeys([DATE] * has_dates(source) + source.schema.column_names))
+    return [DATE] * has_dates(source) + source.schema.column_names
 
 
 def wanted_dates(dates: Sequence[int], clauses: Sequence[Node], evaluate: Evaluate) -> Sequence[int]:
@@ -167,7 +174,7 @@ class _Run:
         self._works_in_blocks = bool(has_work or step.where or step.window is not None)
 
     def _pieces(self, source: TableSource, date: int | None) -> Iterator[Table]:
-        stored = [x for x in source.schema.column_names if x in self._names and (x != DATE or date is None)]
+        stored = [x for x in source.schema.column_names if x in self._names]
         if stored or self._step.syms is not None:
             read = stored or [SYM]
             yield from (
@@ -184,9 +191,9 @@ class _Run:
         elif self._works_in_blocks:
             pieces = (block for piece in pieces for block in _sliced(piece))
             pieces = _evened(pieces) if self._step.window is None or self._step.where else pieces
-        first_row = 0
+        first_row, is_dated = 0, has_dates(source)
         for piece in pieces:
-            yield self._completed(piece if date is None else _with_date(date, piece, len(piece)), first_row)
+            yield self._completed(_with_date(date or 0, piece, len(piece)) if is_dated else piece, first_row)
             first_row += len(piece)
 
     def _completed(self, block: Table, first_row: int) -> Table:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -23,7 +24,10 @@ Reader: TypeAlias = Callable[[Database], Value]
 class Tier(ABC):
     @abstractmethod
     def holdings(self) -> Holdings:
-        """Called on the event loop, so it must be quick."""
+        """Every row that was acknowledged before this call is in one tier's holdings. It may block."""
+
+    def await_rows(self, cut: Sequence[Holding] | None, budget: Budget) -> None:  # noqa: B027
+        """Wait for the rows of `cut`, or for all that have been acknowledged, if some are on their way."""
 
     @abstractmethod
     def table_names(self) -> Iterable[str]: ...
@@ -40,18 +44,21 @@ def tier_service(template: str, parameters: QueryParameters, tier: Tier) -> Serv
     runner = QueryRunner(parameters)
     service = Service(template, parameters, lambda: tier.status() | runner.status())
 
-    def holdings(_: Connection, known_version: object = None) -> dict[str, Any] | None:
+    def holdings(known_version: object) -> dict[str, Any] | None:
         current = tier.holdings()
         return None if current.version == known_version else current.to_json()
 
     def query(connection: Connection, request: Value, cut: Value | None = None) -> Result:
         def work(budget: Budget) -> Value:
             parts = None if cut is None else read_cut(cut)
+            tier.await_rows(parts, budget)
             return tier.read(lambda tables: evaluate(request, tables, budget), parts)
 
         return runner.submit(connection, work)
 
-    service.calls.add_json(HOLDINGS, Right.SUBSCRIBE, holdings)
+    service.calls.add_json(
+        HOLDINGS, Right.SUBSCRIBE, lambda _, known=None: asyncio.to_thread(holdings, known)
+    )
     service.calls.add(QUERY, Right.SUBSCRIBE, lambda link, cut, request: query(link, request, cut))
     service.calls.fall_back(Right.SUBSCRIBE, query, "q-sql", tier.table_names)
     return service

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from retick.cli.names import chosen_names
-from retick.cli.options import AsJson
+from retick.cli.options import AsJson, Functions
 
 
 def backfill(
@@ -23,6 +23,7 @@ def backfill(
     tables: Annotated[list[str] | None, typer.Option(metavar="a,b", help="As for recover.")] = None,
     block_size: Annotated[int | None, typer.Option(metavar="N", help="As for recover.")] = None,
     compression: Annotated[str | None, typer.Option(metavar="NAME", help="As for recover.")] = None,
+    functions: Functions = None,
     workers: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Local processes. Default: one for each core.")
     ] = None,
@@ -55,6 +56,7 @@ def backfill(
         replay_table_list=chosen_names("--tables", tables),
         block_size=block_size,
         compression=compression,
+        update_function_list=chosen_names("--functions", functions),
     )
     recovery = Recovery(parameters)
     plan, report = plan_backfill(recovery, *span), Report()

@@ -272,7 +272,7 @@ def subscribe(
         lossy=is_lossy,
         session=session,
         project=server.project,
-        batching="in_order",
+        batching="interleaved",
     )
     options = SubscribeOptions(request, text_format, is_verbose, commit_rows or 0, row_limit, is_once)
     server.describe()  # Once subscribed, the tool waits out any failure. A wrong address should fail now.

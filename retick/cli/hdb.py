@@ -11,7 +11,7 @@ from retick.cli.names import chosen_names
 from retick.cli.options import AsJson
 from retick.cli.output import print_result
 
-app = typer.Typer(help="Check, show or export a database or an intraday directory.")
+app = typer.Typer(help="Check, show or export a database or an intraday directory, or accept a loss in it.")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A database, or an intraday directory.")]
 Dates = Annotated[
@@ -115,6 +115,44 @@ def show(
         ]
         lines += ["", *render(shown, rows).splitlines()]
     print_result(as_json, "hdb-summary", document, lines)
+
+
+@app.command("accept-loss")
+def accept_loss(
+    folder: Folder,
+    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    date: Annotated[str, typer.Argument(metavar="DATE")],
+    rows: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="How many rows are lost. Default: those that the saved copy lacks."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let queries answer for a table's date that lacks logged rows. Running servers need no reload."""
+    from hdb.database import Database
+    from hdb.losses import accept_losses
+    from hdb.sources import DatedSource
+    from tickcore.qtypes import date_name, to_q_date
+
+    (day,) = _days([date])
+    if rows is None:
+        database = Database(folder)
+        database.require([table], [day])
+        source = database[table]
+        origin = source.origin(to_q_date(day)) if isinstance(source, DatedSource) else None
+        if not (rows := origin.missing_count if origin else 0):
+            raise typer.BadParameter(
+                "the saved copy shows no loss. Give the count from the error.", param_hint="--rows"
+            )
+    elif not folder.absolute().parent.is_dir():
+        raise typer.BadParameter(f"{folder} is not a database's folder.", param_hint="DIR")
+    accept_losses(folder, {(table, day): rows})
+    document = {"table": table, "date": date_name(day), "rows": rows}
+    print_result(
+        as_json, "hdb-loss", document, [f"{table} on {date_name(day)} may now lack up to {rows:,} rows."]
+    )
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from retick.cli.names import split_names
-from retick.cli.options import AsJson
+from retick.cli.options import AsJson, Functions
 from retick.cli.output import print_result
 from tickcore.errors import DataError, ExitCode, QError, UsageError
 
@@ -25,10 +25,6 @@ Log = Annotated[Path, typer.Argument(metavar="LOG", dir_okay=False, help="A log,
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Logs, or folders of them.")]
 SchemaFile = Annotated[
     Path | None, typer.Option("--schema", metavar="FILE", help="Check types too. Default: by the sidecar.")
-]
-Functions = Annotated[
-    list[str] | None,
-    typer.Option("--functions", metavar="A,B", help="Update functions besides upd and .u.upd."),
 ]
 
 _SHOWN_ITEMS = 8

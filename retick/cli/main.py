@@ -34,6 +34,8 @@ COMMANDS = {
     "roll": "plant:roll",
     "eod": "plant:eod",
     "promote": "plant:promote",
+    "clear-refusals": "plant:clear_refusals",
+    "redate": "system:redate",
     "passwd": "passwd:passwd",
     "playback": "esp:playback",
     "subscribe": "esp:subscribe",

@@ -56,6 +56,13 @@ def promote(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = No
         )
 
 
+def clear_refusals(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
+    """Stop the updates that a tickerplant has refused so far from failing its health check."""
+    with _connect(address, key_file, ca_file) as client:
+        logs = client.call_json(".retick.clear")["logs"]
+    print("Cleared." + "".join(f"\nThe updates are now in {log}" for log in logs))
+
+
 def feed(
     address: Tickerplant,
     rate: Annotated[int, typer.Option(min=1, help="Rows a second, trades and quotes together.")] = 1000,

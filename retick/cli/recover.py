@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from retick.cli.names import chosen_names
-from retick.cli.options import AsJson
+from retick.cli.options import AsJson, Functions
 
 
 def recover(
@@ -28,6 +28,10 @@ def recover(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace tables that are there, and keep the old ones aside.")
     ] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Add to a partition that was saved from other logs of Retick's.")
+    ] = False,
+    functions: Functions = None,
     compression: Annotated[
         str | None, typer.Option(metavar="NAME", help="none (the default), lz4, gzip or gzip:LEVEL.")
     ] = None,
@@ -54,6 +58,8 @@ def recover(
         replay_table_list=chosen_names("--tables", tables),
         filter_list=chosen_names("--syms", syms),
         replace=replace,
+        merge=merge,
+        update_function_list=chosen_names("--functions", functions),
         compression=compression,
         hdb_process_list=reload,
     )

@@ -57,6 +57,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self.by_sym: dict[bytes | None, tuple[int, int]] = {}
+        self.in_any_order: dict[bytes | None, int] = {}
 
     def add(self, piece: Table, schema: TableSchema) -> None:
         if not len(piece):
@@ -76,6 +77,8 @@ class Fingerprints:
         starts = np.cumsum(counts) - counts
         ranks = np.arange(len(piece)) + np.repeat(np.array([count for count, _ in before]) - starts, counts)
         sums = np.add.reduceat(_mixed(hashes + _mixed(ranks.astype(np.uint64))), starts)
+        for name, more in zip(names, np.add.reduceat(hashes, starts).tolist(), strict=True):
+            self.in_any_order[name] = (self.in_any_order.get(name, 0) + more) % 2**64
         for name, (count, total), added, more in zip(
             names, before, counts.tolist(), sums.tolist(), strict=True
         ):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hdb.drift import conform
 from logrecovery.days import DayLogs, Log, ordered
+from tickcore.drift import conform
 from tickcore.errors import UsageError
 from tickcore.log.names import find_logs
 from tickcore.log.reader import LogReader
@@ -50,6 +50,8 @@ class Census:
 
     schema: Schema = field(default_factory=dict)
     row_counts: Counter[str] = field(default_factory=Counter)
+    series: dict[str, set[object]] = field(default_factory=dict)
+    """The series of logs that hold each table. Recovery merges several by time."""
     problems: list[str] = field(default_factory=list)
     unknown_tables: list[str] = field(default_factory=list)
 
@@ -62,19 +64,20 @@ class LogSet:
         self.logs = logs
         self._day = DayLogs(datetime.date.min, tuple(logs))
         self._day.check_for_copies()
-        self.given = {name: table.as_logged() for name, table in (schema or self._day.schema()).items()}
+        self.given = self._day.schema(later=[table.as_logged() for table in (schema or {}).values()])
 
     def rows(
         self, census: Census, tables: Collection[str] | None = None, syms: Collection[bytes] | None = None
     ) -> Iterator[tuple[str, Table]]:
         """Pieces of tables, each table's in log order."""
         reader = LogReader(self.given, tables, syms, adopt=self._adopt or not self.given)
-        for log in self.logs:
+        for log, series in self._day.series().items():
             for block in reader.blocks(log.source):
                 for name in block.columns:
                     piece = block.table(name)
                     census.schema = reader.schema
                     census.row_counts[name] += len(piece)
+                    census.series.setdefault(name, set()).add(series)
                     yield name, piece
         census.schema = reader.schema
         census.unknown_tables = sorted(reader.counts.keys() - reader.schema.keys())

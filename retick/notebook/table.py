@@ -29,7 +29,7 @@ _DATE_FIELD = arrow_schema(TableSchema("", (ColumnSchema(DATE, QType.DATE),))).f
 
 def form_of(source: TableSource, plain_symbols: bool = False) -> ArrowForm:
     form = ArrowForm.of(source, plain_symbols)
-    if source.dates is None:
+    if source.dates is None or DATE in form.fields:
         return form
     return ArrowForm({DATE: _DATE_FIELD} | form.fields, plain_symbols)
 
@@ -96,11 +96,14 @@ class TableView:
         compared with the `time` column; `end` is not included.
         """
         source, form = self._source_and_form()
+        wanted = self._chosen_dates(source, dates)
+        if (own := source.for_dates(lambda _: [date for date in wanted if date is not None])) is not source:
+            source, form = own, form_of(own)
         names = self._chosen_columns(form, columns)
         if syms is not None and not source.schema.has_syms:
             raise UsageError(f"{self.name} has no sym column. Leave syms out.")
         window = None if start is None and end is None else TimeWindow(source.schema, start, end)
-        chosen = self._chosen_dates(source, dates), names, syms_wanted(syms), window
+        chosen = wanted, names, syms_wanted(syms), window
         while True:
             try:
                 return ready_for_pandas(form.table(pieces_of(source, *chosen), names))

@@ -153,7 +153,9 @@ class _DayCheck:
             try:
                 saved_rows = self._saved[name].row_count(self._date) if name in self._saved else 0
                 difference = (
-                    self._compare(schema, logged[name]) if saved_rows or census.row_counts[name] else None
+                    self._compare(schema, logged[name], len(census.series.get(name, ())) > 1)
+                    if saved_rows or census.row_counts[name]
+                    else None
                 )
             except DataError as error:
                 difference = Difference(str(error))
@@ -162,7 +164,7 @@ class _DayCheck:
         found.tables += [TableVerdict(day, name, 0, 0, _UNCOUNTED) for name in lacked]
         found.other_tables += [f"{day} {name}" for name in self._saved if name not in census.schema]
 
-    def _compare(self, schema: TableSchema, logged: Fingerprints) -> Difference | None:
+    def _compare(self, schema: TableSchema, logged: Fingerprints, is_merged: bool) -> Difference | None:
         if (source := self._saved.get(schema.name)) is None:
             return _LACKED
         if difference := _compare_columns(schema, source.schema):
@@ -173,6 +175,14 @@ class _DayCheck:
         for piece in source.scan(self._date, schema.column_names, None):
             saved.add(piece, schema)
         every = logged.by_sym.keys() | saved.by_sym.keys()
+        if is_merged:
+            unlike = [sym for sym in every if logged.in_any_order.get(sym) != saved.in_any_order.get(sym)]
+            names = sorted(to_name(sym or b"") for sym in unlike)
+            return (
+                Difference(f"the rows of {len(names):,} syms differ, the first being {names[0]}", names[0])
+                if names
+                else None
+            )
         suspects = [sym for sym in every if logged.by_sym.get(sym) != saved.by_sym.get(sym)]
         for sym in sorted(suspects, key=lambda sym: sym or b""):
             syms = None if sym is None else {sym}

@@ -51,7 +51,9 @@ def subscribe(capfdbinary):
 @contextmanager
 def following(output, port, spare=None, commit_rows=0, **request):
     """Verbose delimited output, written from a thread until the block ends."""
-    options = SubscribeOptions(Request(base_data=True, **request), Delimited(), True, commit_rows)
+    options = SubscribeOptions(
+        Request(base_data=True, batching="interleaved", **request), Delimited(), True, commit_rows
+    )
     stop = threading.Event()
     with output, ThreadPoolExecutor() as pool:
         done = pool.submit(

@@ -13,14 +13,14 @@ from hdb.store import Store
 from hdb.summary import summarize
 from hdb.table_writer import TableWriter
 from tests.support.commands import retick
-from tests.support.databases import DAY, save_day, save_hour, trades, write_table
+from tests.support.databases import DAY, save_day, save_hour, span, trades, write_table
 from tickcore.errors import UsageError
 from tickcore.kxzipped import Compression
 from tickcore.qtypes import QType
 from tickcore.values import vector
 
 NEXT = DAY + datetime.timedelta(1)
-FINISHED = Origin((SourceLog("sym2024.01.02", 8),), (0, 3), is_finished=True)
+FINISHED = Origin((SourceLog("sym2024.01.02", 8),), span(0, 3), is_finished=True)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from hdb.manifest import Origin
 from hdb.pinned import StaleError
 from hdb.store import Store
 from hdb.table_writer import TableWriter
-from tests.support.databases import DAY, Mortal, all_rows, by_sym, save_day, trades, write_table
+from tests.support.databases import DAY, Mortal, all_rows, by_sym, save_day, span, trades, write_table
 from tickcore import wire
 from tickcore.errors import DataError, UsageError
 from tickcore.qtypes import QType, to_q_date
@@ -72,7 +72,7 @@ def test_columns_are_matched_by_name_as_partitions_drift(tmp_path):
 def test_a_type_that_does_not_convert_names_the_date_and_column(tmp_path):
     save_day(tmp_path, DAY, {"trade": trades("a", size=vector(QType.FLOAT, [1.5]))})
     save_day(tmp_path, NEXT, {"trade": trades("c")})
-    with pytest.raises(DataError, match=r"2024\.01\.02/trade/size holds float values"):
+    with pytest.raises(DataError, match=r"column size of trade is float in .*2024\.01\.02, and long"):
         all_rows(Database(tmp_path)["trade"])
 
 
@@ -87,10 +87,10 @@ def test_a_half_written_date_fails_its_own_queries_only(tmp_path):
 
 
 def test_a_snapshot_keeps_its_view_across_a_swap_and_says_when_it_cannot(tmp_path):
-    save_day(tmp_path, DAY, {"trade": trades("a"), "quote": trades("q")}, Origin(sequence=(0, 1)))
+    save_day(tmp_path, DAY, {"trade": trades("a"), "quote": trades("q")}, Origin(spans=span(0, 1)))
     first, second = Database(tmp_path), Database(tmp_path)
-    assert first.origins()["trade"][DAY].sequence == second.origins()["trade"][DAY].sequence == (0, 1)
-    done = save_day(tmp_path, DAY, {"trade": trades("a new")}, Origin(sequence=(0, 2)))
+    assert first.origins()["trade"][DAY].spans == second.origins()["trade"][DAY].spans == span(0, 1)
+    done = save_day(tmp_path, DAY, {"trade": trades("a new")}, Origin(spans=span(0, 2)))
     assert all_rows(first["trade"]) == trades("a")
     assert not first.is_current()
     shutil.rmtree(done.displaced)

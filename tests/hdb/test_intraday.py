@@ -21,6 +21,7 @@ from tests.support.databases import (
     read_table,
     save_day,
     save_hour,
+    span,
     trades,
 )
 from tickcore.columns import column_of, concat_tables, nulls
@@ -47,7 +48,7 @@ def test_hours_read_back_in_the_order_of_the_hdb(tmp_path, monkeypatch):
     assert all_rows(database["trade"]) == whole
     assert all_rows(database["trade"], {b"c", b"a", b"nobody"})["size"] == vector(QType.LONG, [2, 6, 4])
     origin = database.origins()["trade"][DAY]
-    assert (origin.sequence, origin.is_complete, len(origin.logs)) == ((10, 16), True, 2)
+    assert (origin.spans, origin.is_complete, len(origin.logs)) == (span(10, 16), True, 2)
 
 
 def test_a_break_in_the_sequence_makes_the_table_incomplete(tmp_path):

@@ -26,6 +26,7 @@ from tests.support.databases import (
     listing,
     read_table,
     save_day,
+    span,
     trades,
     write_table,
 )
@@ -36,7 +37,10 @@ from tickcore.qtypes import QType
 from tickcore.values import vector
 
 NEXT = DAY + datetime.timedelta(1)
-OLD, NEW = Origin((SourceLog("old", 1),), (0, 2)), Origin((SourceLog("new", 2),), (0, 3), is_finished=True)
+OLD, NEW = (
+    Origin((SourceLog("old", 1),), span(0, 2)),
+    Origin((SourceLog("new", 2),), span(0, 3), is_finished=True),
+)
 
 
 def saved(root, name, date="2024.01.02"):

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from tests.support.logs import SCHEMA, batches_of, m, replay, row, table_schema, upd
-from tickcore.errors import RetickError, UsageError
+from tickcore.errors import RetickError
 from tickcore.fs import File
 from tickcore.log.findings import Kind
 from tickcore.log.reader import LogReader
@@ -130,10 +130,8 @@ def test_a_restart_may_add_a_column_anywhere_and_a_table(path):
     assert "trade has no column ex" in replay(path).findings[0].message
 
 
-def test_a_changed_type_a_second_writer_and_a_sealed_log_are_refused(path):
+def test_a_second_writer_and_a_sealed_log_are_refused(path):
     write(path, [1], seal=False)
-    with pytest.raises(UsageError, match=r"trade\.size was logged as long and is now int"):
-        LogWriter(path, {"trade": table_schema("trade", size="int")})
     first = LogWriter(path, SCHEMA)
     with pytest.raises(RetickError, match="another process"):
         LogWriter(path, SCHEMA)

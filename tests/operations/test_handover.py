@@ -364,7 +364,9 @@ def test_rows_published_one_by_one_are_replayed_in_blocks(site, system, monkeypa
     sizes = {HeldTable: [], TableRuns: []}
     append, flush = HeldTable.append, TableRuns.flush
     monkeypatch.setattr(
-        HeldTable, "append", lambda it, batch: (sizes[HeldTable].append(len(batch.rows)), append(it, batch))
+        HeldTable,
+        "append",
+        lambda it, batch, *more: (sizes[HeldTable].append(len(batch.rows)), append(it, batch, *more)),
     )
     monkeypatch.setattr(
         TableRuns,

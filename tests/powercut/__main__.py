@@ -1,4 +1,4 @@
-"""Cuts the power under the tickerplant, recovery and the loader, and checks what they promise."""
+"""Cuts the power under each process, then upsets a whole system, and checks what they promise."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.powercut.campaign import WITNESSES, removable_sites, run_seed, scenario_of, witness_of
 from tests.powercut.trial import workplace
+from tests.whole_system import trial as whole_system
 
 
 def _name(seed):
@@ -46,6 +47,31 @@ def _campaign(seeds, pool):
     return not counts["failed"]
 
 
+def _replay_system(seed):
+    error, trace = whole_system.run_seed(seed)
+    print(*trace, sep="\n")
+    if error:
+        traceback.print_exception(error, file=sys.stdout)
+    print(f"Seed {seed} (whole system) {'fails' if error else 'passes'}.")
+    return error is None
+
+
+def _system_error(seed):
+    error, _ = whole_system.run_seed(seed)
+    return error and repr(error)
+
+
+def _system_campaign(seeds, pool):
+    started_s, failed_count = time.monotonic(), 0
+    for seed, error in zip(seeds, pool.map(_system_error, seeds, chunksize=5), strict=True):
+        if error:
+            failed_count += 1
+            print(f"scripts/crash --only system --seed {seed}  # {error[:200]}", flush=True)
+    elapsed_s = time.monotonic() - started_s
+    print(f"{failed_count:,} of {len(seeds):,} whole-system seeds failed, in {elapsed_s:.0f} s.")
+    return not failed_count
+
+
 def _remove_syncs(pool):
     sites, witnesses = removable_sites(), {}
     for site, seed in zip(sites, pool.map(witness_of, sites), strict=True):
@@ -57,23 +83,32 @@ def _remove_syncs(pool):
 
 def main():
     parser = argparse.ArgumentParser("scripts/crash", description=__doc__)
+    parser.add_argument("--only", choices=["power", "system"], help="run only that kind of seed")
     parser.add_argument("--seed", type=int, help="replay one seed, listing each call to the disk")
     parser.add_argument(
         "--syncs", action="store_true", help="remove each sync, and find a seed that catches it"
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed (default: %(default)s)")
-    parser.add_argument("--count", type=int, default=10_000, help="how many seeds (default: %(default)s)")
+    parser.add_argument(
+        "--count", type=int, help="how many seeds (default: 10,000 of power, 5,000 of system)"
+    )
     parser.add_argument(
         "--jobs", type=int, default=os.cpu_count(), help="how many processes (default: one a core)"
     )
     options = parser.parse_args()
     if options.seed is not None:
-        return _replay(options.seed)
+        return (_replay_system if options.only == "system" else _replay)(options.seed)
     workplace()  # Made here, so that it is removed however the workers end.
     with ProcessPoolExecutor(options.jobs) as pool:
         if options.syncs:
             return _remove_syncs(pool)
-        return _campaign(range(options.first, options.first + options.count), pool)
+        campaigns = {"power": (_campaign, 10_000), "system": (_system_campaign, 5_000)}
+        passed = [
+            run(range(options.first, options.first + (options.count or count)), pool)
+            for kind, (run, count) in campaigns.items()
+            if options.only in (None, kind)
+        ]
+    return all(passed)
 
 
 sys.exit(not main())

@@ -22,6 +22,7 @@ _REACHED_BY = {
     "tickerplant.following": [spare],
     "tickerplant.plant:Plant.promote": [spare],
     "tickcore.log.writer:LogWriter.close": [spare],
+    "tickcore.log.writer:LogWriter.note": [spare],
     "tickerplant": [plant],
     "tickcore.log": [plant],
     "tickcore.fs": [spare],
@@ -45,7 +46,8 @@ EXEMPT = {
     "tickerplant.esp.recording:": "the output of `retick subscribe`, which is not simulated",
     "tickerplant.esp.subscribe:": "the output of `retick subscribe`, which is not simulated",
     "retick.demo:": _ONE_SHOT,
-    "retick.supervisor.": "parameter files written once, and a folder of process ids",
+    "retick.supervisor.": "parameter files written once, a folder of process ids, and `retick redate`",
+    "hdb.intraday:displace_intraday:": "the folder for a date that is set aside, which no scenario needs",
 }
 """The syncs that no scenario is meant to catch, by how their names begin."""
 

@@ -5,7 +5,7 @@ from hdb.intraday_reader import IntradayDay
 from hdb.layout import folder_names
 from logrecovery.intraday import Intraday
 from tests.powercut import eod
-from tests.support.databases import read_table
+from tests.support.databases import read_table, span
 from tests.support.recovery import DAY
 from tickcore.columns import concat_tables
 from tickcore.qtypes import date_name
@@ -68,7 +68,7 @@ class Scenario(eod.Scenario):
         assert [*zip([stored.names[code] for code in codes], found, strict=True)] == expected, (
             "5: rows differ"
         )
-        assert stored.manifest.tables["trade"].sequence == (0, len(rows)), "5: the range is not the rows'"
+        assert stored.manifest.tables["trade"].spans == span(0, len(rows)), "5: the range is not the rows'"
         if not self.marker.exists():
             parts = [
                 read_table(self.folder / name / "trade", self.folder) for name in folder_names(self.folder)

@@ -14,7 +14,7 @@ from hdb.intraday_manifest import intraday_dates, read_intraday_manifest
 from hdb.intraday_reader import IntradayDay
 from hdb.store import Store
 from hdb.sym_file import read_names
-from tests.support.databases import Killed, read_table, trades
+from tests.support.databases import Killed, read_table, span, trades
 from tests.support.recovery import (
     DAILY,
     DAY,
@@ -71,7 +71,7 @@ def test_a_day_of_sealed_logs_is_committed_hour_by_hour_joined_and_only_then_cle
     site.our_log(hour(0), {"trade": trades("B A B")})
     site.our_log(hour(1), {"trade": trades("C B", first=4)}, seal=False)
     assert summary(steps(site, block_size=2)) == [("intraday", 0)]
-    assert (sizes_of(site, b"B"), committed(site).sequence) == ([1, 3], (0, 3))
+    assert (sizes_of(site, b"B"), committed(site).spans) == ([1, 3], span(0, 3))
     assert site.intraday().joined_days() == []
 
     site.our_log(hour(1), {"trade": None})
@@ -80,7 +80,7 @@ def test_a_day_of_sealed_logs_is_committed_hour_by_hour_joined_and_only_then_cle
     assert site.sizes() == [2, 1, 3, 5, 4]
     assert site.files() == site.afresh()
     origin = Store(site.hdb).origins(DAY)["trade"]
-    assert (origin.sequence, origin.is_finished, origin.is_complete) == ((0, 5), True, True)
+    assert (origin.spans, origin.is_finished, origin.is_complete) == (span(0, 5), True, True)
     assert (sizes_of(site, b"B"), site.intraday().joined_days()) == ([1, 3, 5], [DAY])
     site.intraday().clear(DAY)
     assert (intraday_dates(site.idb), steps(site)) == ([], [])

@@ -69,7 +69,7 @@ def test_scratch_files_that_change_before_the_merge_fail_the_day(tmp_path, suffi
     site.log(record("t", [symbol("B"), string("x")]), record("t", [symbol("A"), string("y")]))
     recovery = site.recovery()
     replayed = recovery.replay(recovery.days()[0], tmp_path / "scratch")
-    path = tmp_path / f"scratch/0.{suffix}.runs"
+    path = tmp_path / f"scratch/1.{suffix}.runs"
     path.write_bytes(damage(path.read_bytes()))
     assert "scratch files" in recovery.publish(replayed).error
     assert not (site.hdb / "2024.01.02").exists()

@@ -12,6 +12,7 @@ import retick
 from hdb.export import export
 from hdb.store import Store
 from tests.stored.make import plant_in, save_what_is_due
+from tests.support.databases import span
 from tests.support.esp import shown_rows, tool
 from tests.support.needs import ROOT
 from tests.support.plant import logged, sizes_of, take_until, trades
@@ -49,7 +50,7 @@ def restart_the_tickerplant(folder):
 
 def read_the_hdb(folder):
     origin = Store(folder / "hdb").origins(DAY)["trade"]
-    assert (origin.sequence, origin.is_finished, sizes_in(folder / "hdb")) == ((0, 3), True, [1, 2, 3])
+    assert (origin.spans, origin.is_finished, sizes_in(folder / "hdb")) == (span(0, 3), True, [1, 2, 3])
 
 
 def finish_the_day(folder):
@@ -89,6 +90,7 @@ USES = {
 
 NOT_KEPT = {
     "hdb.export",
+    "retick.supervisor.redate",
     "logrecovery.report",
     "retick.cli.output",
     "retick.supervisor.control",
@@ -96,6 +98,9 @@ NOT_KEPT = {
     "tickcore.tiers",
 }
 """Their formats are output, messages, a cache, or the state of a running process."""
+
+UNRELEASED = {"hdb.losses"}
+"""No release has written these yet."""
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -129,5 +134,9 @@ def test_every_stored_format_is_covered():
     packages = ("tickcore", "tickquery", "tickerplant", "rdb", "hdb", "logrecovery", "retick")
     sources = [path for package in packages for path in (ROOT / package).rglob("*.py")]
     defining = [path for path in sources if re.search(r"\bStoredFormat\(", path.read_text())]
-    assert {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in defining} == {*USES, *NOT_KEPT}
+    assert {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in defining} == {
+        *USES,
+        *NOT_KEPT,
+        *UNRELEASED,
+    }
     assert list(Path(__file__).parent.glob("*.tar.xz"))

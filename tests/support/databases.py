@@ -18,6 +18,7 @@ from tickcore.columns import concat_tables
 from tickcore.fs import DISK, FileSystem
 from tickcore.qtypes import QType
 from tickcore.schema import TableSchema
+from tickcore.sequences import UNNAMED, Span
 from tickcore.values import Symbols, Table, Vector, symbols, vector
 
 DAY = datetime.date(2024, 1, 2)
@@ -107,12 +108,17 @@ def save_day(root, day, tables, origin=None, compression=None, fs=DISK):
         return stage.publish(dict.fromkeys(tables, origin or Origin()))
 
 
+def span(start, end, history=UNNAMED):
+    return (Span(history, start, end),)
+
+
 def save_hour(directory, day, tables, sequences=None, fs=DISK):
     """Append tables to an intraday date, and commit them."""
     with IntradayWriter(directory, day, fs) as writer:
         for name, table in tables.items():
             _append(writer, name, by_sym(table))
-        writer.commit(SourceLog(f"sym_{len(writer.manifest.commits):04}", 8), sequences or {})
+        spans = {name: span(*numbers) for name, numbers in (sequences or {}).items()}
+        writer.commit(SourceLog(f"sym_{len(writer.manifest.commits):04}", 8), spans)
 
 
 def _append(writer, name, table):

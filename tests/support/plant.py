@@ -22,6 +22,7 @@ from tickcore.log.sources import schema_of
 from tickcore.publisher import Publisher
 from tickcore.qtypes import QType
 from tickcore.subscriber.events import Batch
+from tickcore.subscriber.protocol import OUTLINE
 from tickcore.values import Table, symbols, vector
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.process import Tickerplant, open_plant
@@ -86,6 +87,9 @@ class RunningPlant:
 
     def status(self):
         return self.call_json(".retick.status")
+
+    def history(self):
+        return self.call_json(OUTLINE, "9999-12-31")["lineage"][-1][0]
 
     def publish(self, rows, table="trade"):
         with Client(self.address) as client:

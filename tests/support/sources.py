@@ -1,5 +1,7 @@
 """Tables for queries, held as the databases and the gateway hold them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tickcore import wire
@@ -56,8 +58,11 @@ class Split(SplitTable):
     def dates(self):
         return sorted({date for half in self._halves for date in half.dates})
 
+    def for_dates(self, _):
+        return self
+
     def run(self, step, _):
-        message = wire.decode(wire.encode(step_message("t", step, Table({}))))
+        message = wire.decode(wire.encode(step_message(replace(self.schema, name="t"), step, False)))
         answers = [wire.decode(wire.encode(evaluate(message, {"t": half}))) for half in self._halves]
         self.row_count += sum(map(len, answers))
         return answers

@@ -38,7 +38,7 @@ class TierClient(Client):
 @contextmanager
 def saved_thread(login=ANONYMOUS, **parameters):
     model = HdbParameters if "hdb_directory" in parameters else IntradayHdbParameters
-    service = saved_service(model.build(port=0, **parameters))
+    service = saved_service(model.build(**{"port": 0} | parameters))
     with service.in_background(), TierClient(service.address, login) as client:
         yield client
 

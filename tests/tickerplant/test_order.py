@@ -7,6 +7,7 @@ import random
 import pytest
 
 import retick
+from tests.support import commands
 from tests.support.commands import wait_until
 from tests.support.logs import batches_of
 from tests.support.plant import logged, plant_thread, take_until
@@ -205,3 +206,14 @@ def test_when_only_one_log_takes_its_rows_each_is_still_logged_and_published_onc
     for table in ("trade", "quote"):
         expected = [size for name, size in SENT if name == table]
         assert logged(plant.logs, table) == [size for name, size in received if name == table] == expected
+
+
+@pytest.mark.parametrize("row_limit", [123, len(SENT)])
+def test_esp_subscribe_writes_rows_as_they_were_published(tmp_path, row_limit):
+    with plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant:
+        publish(plant)
+        done = commands.retick(
+            "subscribe", "-p", str(plant.port), "-d", ",", "--from", "today", "--count", str(row_limit)
+        )
+    fields = [line.split(",") for line in done.stdout.splitlines()]
+    assert [(line[0], int(line[4])) for line in fields] == SENT[:row_limit]

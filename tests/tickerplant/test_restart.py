@@ -95,7 +95,7 @@ def test_a_column_and_a_table_can_be_added_in_mid_day(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"schema": SCHEMA_TEXT.replace("size:`long", "size:`int")}, "trade.size was logged as long"),
+        ({"schema": SCHEMA_TEXT.replace("size:`long", "size:`int")}, "trade.size was logged today as long"),
         ({"intraday_tables": ["trade"]}, "would move trade to another log"),
     ],
 )

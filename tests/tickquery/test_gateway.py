@@ -38,7 +38,8 @@ class Tiers:
         self.plant = stack.enter_context(plant_thread(folder, clock=FakeClock()))
         self.plant.publish(concat_tables([SAVED_ROWS, LIVE_ROWS]))
         save_day(folder / "hdb", PAST, {"trade": OLD_ROWS}, Origin(is_finished=True))
-        save_hour(folder / "idb", TODAY, {"trade": SAVED_ROWS}, {"trade": (0, 4)})
+        self.history = self.plant.history()
+        save_hour(folder / "idb", TODAY, {"trade": SAVED_ROWS}, {"trade": (0, 4, self.history)})
         self.hdb = self.start("hdb", saved_thread(hdb_directory=folder / "hdb", **self.named("hdb")))
         self.ihdb = self.start("ihdb", saved_thread(intraday_directory=folder / "idb", **self.named("ihdb")))
         self.rdb = self.start_rdb("rdb")
@@ -78,7 +79,9 @@ class Tiers:
         return self._stack.enter_context(TierClient(address))
 
     def trim(self, end):
-        self.rdb.call_json(TRIM, [Holding("trade", TODAY, 0, end, final=False).to_json()])
+        self.rdb.call_json(
+            TRIM, [Holding("trade", TODAY, 0, end, final=False, history=self.history).to_json()]
+        )
 
 
 @pytest.fixture
@@ -132,7 +135,9 @@ def test_a_hand_over_in_the_middle_of_a_query_makes_it_cut_again(tiers, monkeypa
 
     def hand_over_first(session):
         monkeypatch.undo()
-        save_hour(tiers.folder / "idb", TODAY, {"trade": LIVE_ROWS.take(slice(2))}, {"trade": (4, 6)})
+        save_hour(
+            tiers.folder / "idb", TODAY, {"trade": LIVE_ROWS.take(slice(2))}, {"trade": (4, 6, tiers.history)}
+        )
         tiers.ihdb.call_json(RELOAD)
         tiers.trim(6)
         return routed(session)
@@ -194,15 +199,16 @@ def test_tiers_are_found_by_name_and_class_and_a_replica_stands_in(tiers):
 
 
 def test_a_column_that_a_tier_lacks_is_null_and_one_of_another_type_is_named(tiers):
-    changed = {"sym": OLD_ROWS["sym"], "size": OLD_ROWS["size"], "time": vector(QType.TIME, [1, 2, 3])}
+    changed = {"sym": OLD_ROWS["sym"], "size": OLD_ROWS["size"], "time": vector(QType.FLOAT, [1, 2, 3])}
     save_day(tiers.folder / "hdb", PAST, {"trade": Table(changed)}, Origin(is_finished=True))
     (tiers.folder / "hdb" / "names").write_bytes(b"\xff\x01" + wire.encode(q("([sym:`A`B]rank1:1 2)")))
     tiers.hdb.call_json(RELOAD)
     gateway = tiers.gateway()
     assert gateway.ask("exec price from trade where sym=`B,size>3") == q("0n 2 3")
     assert gateway.ask("exec rank1 from (select sym from trade where size>99) lj names") == q("1 1 2")
-    with pytest.raises(QError, match=r"column time of trade is time in the HDB .* but timespan"):
+    with pytest.raises(QError, match=r"column time of trade is float in .*2023.12.29, and timespan"):
         gateway.ask("select from trade")
+    assert gateway.ask("exec time from trade where date=2023.12.29") == q("1 2 3f")
 
 
 @pytest.mark.parametrize("ending", ["online", "expiry"])

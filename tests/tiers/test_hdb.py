@@ -9,7 +9,7 @@ import pytest
 from hdb.intraday import IntradayWriter, clear_intraday
 from hdb.manifest import Origin
 from hdb.process import SavedTier
-from tests.support.databases import DAY, save_day, save_hour, trades
+from tests.support.databases import DAY, save_day, save_hour, span, trades
 from tests.support.tiers import TierClient, saved_thread
 from tickcore.errors import QError, UsageError
 from tickcore.fs import DISK
@@ -25,7 +25,7 @@ NEXT_DAY = DAY + datetime.timedelta(days=1)
 
 @pytest.fixture
 def root(tmp_path):
-    save_day(tmp_path / "hdb", DAY, {"trade": trades("A B")}, Origin(sequence=(0, 2), is_finished=True))
+    save_day(tmp_path / "hdb", DAY, {"trade": trades("A B")}, Origin(spans=span(0, 2), is_finished=True))
     return tmp_path / "hdb"
 
 
@@ -85,12 +85,12 @@ def test_partitions_are_read_by_name_and_a_clash_of_types_is_named(root):
         assert hdb.ask("exec price from trade").data.tolist() == [1.5, 2.5, 3.5]
         save_day(root, NEXT_DAY, {"trade": trades("A", 3, price=rows["sym"])})
         hdb.call(RELOAD)
-        with pytest.raises(QError, match=r"2024.01.02/trade.*price|price.*2024.01.02/trade"):
+        with pytest.raises(QError, match=r"column price of trade is float in .*2024.01.02, and symbol"):
             hdb.ask("select from trade")
 
 
 def test_holdings_are_sent_only_when_they_change_and_a_cut_names_whole_parts(root):
-    save_day(root, NEXT_DAY, {"trade": trades("A", 3)}, Origin(sequence=(2, 4), syms=("A",)))
+    save_day(root, NEXT_DAY, {"trade": trades("A", 3)}, Origin(spans=span(2, 4), syms=("A",)))
     with saved_thread(hdb_directory=root) as hdb:
         holdings = hdb.holdings()
         first, second = holdings.parts
@@ -100,7 +100,7 @@ def test_holdings_are_sent_only_when_they_change_and_a_cut_names_whole_parts(roo
         )
         assert hdb.call_json(HOLDINGS, holdings.version) is None
         assert (hdb.sizes([second]), hdb.sizes([])) == ([3], [])
-        save_day(root, NEXT_DAY, {"trade": trades("A B", 3)}, Origin(sequence=(2, 4), is_finished=True))
+        save_day(root, NEXT_DAY, {"trade": trades("A B", 3)}, Origin(spans=span(2, 4), is_finished=True))
         assert Holdings.from_json(hdb.call_json(RELOAD)).parts[1].final
         with pytest.raises(QError, match=r"^stale cut"):
             hdb.sizes([second])

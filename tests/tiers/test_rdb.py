@@ -52,7 +52,7 @@ def test_a_filtered_rdb_is_trimmed_by_the_numbers_of_the_whole_table(tmp_path):
         assert rdb.ask("tables[]").tolist() == [b"trade"]
         ended, today = rdb.holdings().parts
         assert (ended.end, ended.final, ended.syms, today.start, today.final) == (7, True, ("B",), 7, False)
-        rdb.call_json(TRIM, [Holding("trade", ended.date, 0, 3, False).to_json()])
+        rdb.call_json(TRIM, [Holding("trade", ended.date, 0, 3, False, history=ended.history).to_json()])
         assert rdb.sizes() == [4, 7]
 
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from rdb import blocks
 from rdb.database import LiveDatabase
-from tests.support.clock import FakeClock
 from tests.support.databases import DAY, trades
 from tickcore.columns import column_of
 from tickcore.errors import DataError, QError
 from tickcore.qtypes import QType
 from tickcore.schema import TableSchema
+from tickcore.sequences import Lineage
 from tickcore.subscriber import events
 from tickcore.tiers import Holding
 from tickcore.values import Table, string, symbols, text_of, vector
@@ -33,12 +33,17 @@ def small_blocks():
 
 def connected(sample, role="primary", position=0, days=None):
     schema = {"trade": TableSchema.of("trade", sample)}
-    plant = events.PlantInfo("tp", role, schema, DAY, days=days or {})
-    return events.Connected("tp", plant, events.Position({"trade": position}, day=DAY))
+    plant = events.PlantInfo("tp", role, schema, DAY)
+    outline = outline_of(days or {DAY: {}}, position) if role == "primary" else None
+    return events.Connected("tp", plant, events.Position({"trade": position}, day=DAY), outline)
 
 
-def started(syms=(), sample=None, clock=None, **plant):
-    rdb = LiveDatabase(events.Request(syms=syms), clock or FakeClock())
+def outline_of(days, end, lineage=None, **more):
+    return events.Outline("primary", "epoch", lineage or Lineage(), days, {"trade": end}, **more)
+
+
+def started(syms=(), sample=None, ask=lambda since: outline_of({since: {}}, 0), **plant):
+    rdb = LiveDatabase(events.Request(syms=syms), ask)
     rdb.apply(connected(sample or trades("A"), **plant))
     rdb.apply(events.CaughtUp())
     return rdb
@@ -191,13 +196,12 @@ def test_a_restarted_rdb_says_which_earlier_days_others_must_hold():
 
 
 def test_while_disconnected_it_answers_clients_but_vouches_for_no_open_day():
-    clock = FakeClock()
-    rdb = started(clock=clock)
+    answers = [None, None, outline_of({DAY: {}}, 1)]
+    rdb = started(ask=lambda _: answers.pop())
     feed(rdb, "A", 0)
     before = rdb.holdings().version
     rdb.apply(events.Disconnected("tp", "gone"))
-    clock.set("2024-01-03T09:00:00Z")
     assert sizes(rdb) == [0]
     assert rdb.holdings().version != before
-    assert [(part.date, part.exact) for part in rdb.holdings().parts] == [(DAY, False), (NEXT_DAY, False)]
+    assert [(part.date, part.exact) for part in rdb.holdings().parts] == [(DAY, False)]
     assert rdb.status()["problems"] == ["disconnected: gone"]

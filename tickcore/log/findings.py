@@ -19,6 +19,7 @@ class Kind(StrEnum):
     SHORT = "short"
     SIDECAR = "sidecar"
     GAP = "gap"
+    REFUSED = "refused"
 
 
 _LOST_BYTES = (Kind.TORN_TAIL, Kind.DAMAGE, Kind.CHECKSUM)

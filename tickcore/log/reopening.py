@@ -14,7 +14,7 @@ from tickcore.log.findings import Finding, Kind
 from tickcore.log.holes import end_of_whole_records
 from tickcore.log.records import HEADER
 from tickcore.log.replay import Extent, Replay
-from tickcore.log.sidecar import END, RECORDS, UNCHECKED, Epoch, Sidecar, merge_schemas, sidecar_path
+from tickcore.log.sidecar import END, RECORDS, UNCHECKED, Epoch, Sidecar, sidecar_path
 from tickcore.log.sources import Expanded, FileSource
 
 _ENTRY_ROWS = 1000
@@ -96,7 +96,7 @@ def _move_tail(log: File, start: int, fs: FileSystem) -> None:
 def begin_epoch(sidecar: Sidecar, epoch: Epoch) -> Sidecar:
     """Add an epoch at the sidecar's end. Its `starts` count only for tables that are new to the log."""
     sequences = {name: epoch.starts.get(name, 0) for name in epoch.schema} | sidecar.ends
-    added = list(merge_schemas([sidecar.schema, epoch.schema]))[len(sidecar.schema) :]
+    added = [name for name in epoch.schema if name not in sidecar.tables]
     columns = np.tile(np.array([sequences[name] for name in added], np.uint64), (len(sidecar.entries), 1))
     size = sidecar.size_bytes
     epochs = [replace(earlier, offset_bytes=min(earlier.offset_bytes, size)) for earlier in sidecar.epochs]

@@ -12,7 +12,7 @@ whose guard fails, so a torn or lost write only leaves the sidecar behind its lo
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,14 +21,17 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tickcore.errors import DataError, UsageError
+from tickcore.drift import of_day
+from tickcore.errors import DataError
 from tickcore.fs import PRIVATE_FOLDER
 from tickcore.log.records import HEADER
 from tickcore.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.sequences import Lineage, Spans
 from tickcore.stored import MALFORMED, StoredFormat
 from tickcore.values import Array
 
-FORMAT = StoredFormat("log sidecar", 1)
+FORMAT = StoredFormat("log sidecar", 2)
+"""Version 2 notes the lineage. A recovery that ignored it would take the rows for another history's."""
 END, CHECKSUM, RECORDS, SEQUENCES = range(4)
 UNCHECKED = 0
 _WORD = np.dtype("<u8")
@@ -59,21 +62,21 @@ class Epoch:
         return epoch
 
 
-def merge_schemas(schemas: Sequence[Schema]) -> Schema:
-    """Every table and column that any of them has, in the last one's order."""
-    merged: Schema = {}
-    for table in (table for schema in schemas for table in schema.values()):
-        before = merged.get(table.name, table).columns
-        types = table.qtypes
-        for column in before:
-            if types.get(column.name, column.qtype) is not column.qtype:
-                raise UsageError(
-                    f"{table.name}.{column.name} was logged as {column.qtype.label} and is now "
-                    f"{types[column.name].label}. Change a type only between days, or name one schema."
-                )
-        dropped = tuple(column for column in before if column.name not in types)
-        merged[table.name] = TableSchema(table.name, table.columns + dropped, table.key_count)
-    return merged
+def logged_schema(
+    sidecars: Iterable[Sidecar], earlier: Iterable[TableSchema] = (), later: Iterable[TableSchema] = ()
+) -> Schema:
+    """Every table of some logs, as `of_day` has it. `earlier` tables have rows too, and `later` ones none."""
+    definitions = [
+        *((0, table, True) for table in earlier),
+        *sorted((each for sidecar in sidecars for each in sidecar.definitions()), key=lambda each: each[0]),
+        *((0, table, False) for table in later),
+    ]
+    declared: dict[str, list[TableSchema]] = {}
+    with_rows: dict[str, list[TableSchema]] = {}
+    for _, table, has_rows in definitions:
+        declared.setdefault(table.name, []).append(table)
+        with_rows.setdefault(table.name, []).extend([table] * has_rows)
+    return {name: of_day(tables, with_rows[name]) for name, tables in declared.items()}
 
 
 def _guards(entries: Array, start: int) -> Array:
@@ -98,12 +101,34 @@ class Sidecar:
     notes: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
+    def tables(self) -> list[str]:
+        """In the order of the sequence numbers in an entry."""
+        return list(dict.fromkeys(name for epoch in self.epochs for name in epoch.schema))
+
+    @cached_property
     def schema(self) -> Schema:
-        """Its order is that of the sequence numbers in an entry."""
-        return merge_schemas([epoch.schema for epoch in self.epochs])
+        schema = logged_schema([self])
+        return {name: schema[name] for name in self.tables}
+
+    def definitions(self) -> Iterator[tuple[int, TableSchema, bool]]:
+        """Each epoch's number and tables, and whether rows may have been logged under that definition."""
+        ends = [*(epoch.starts for epoch in self.epochs[1:]), self.ends if self.sealed else {}]
+        for epoch, end in zip(self.epochs, ends, strict=True):
+            for name, table in epoch.schema.items():
+                yield epoch.number, table, end.get(name, -1) != epoch.starts.get(name, 0)
+
+    @cached_property
+    def lineage(self) -> Lineage | None:
+        """None if the log is from version 0.1.0, whose numbers cannot be told from another tickerplant's."""
+        return Lineage.from_json(self.notes["lineage"]) if "lineage" in self.notes else None
+
+    def spans(self, table: str, start: int = 0, end: int = 0) -> Spans:
+        """A table's rows from `start` on. An open log may have been read to an `end` past its last entry."""
+        end = max(end, self.ends[table])
+        return (self.lineage or Lineage()).spans(table, min(max(start, self.starts[table]), end), end)
 
     def sequences_at(self, entry: int) -> dict[str, int]:
-        return dict(zip(self.schema, self.entries[entry, SEQUENCES:].tolist(), strict=True))
+        return dict(zip(self.tables, self.entries[entry, SEQUENCES:].tolist(), strict=True))
 
     @property
     def starts(self) -> dict[str, int]:
@@ -127,7 +152,7 @@ class Sidecar:
     def last_entry_before(self, sequences: Mapping[str, int]) -> int:
         """The last entry that covers no row at or past these sequence numbers."""
         fits = np.ones(len(self.entries), np.bool_)
-        for column, name in enumerate(self.schema, SEQUENCES):
+        for column, name in enumerate(self.tables, SEQUENCES):
             if name in sequences:
                 fits &= self.entries[:, column] <= max(sequences[name], int(self.entries[0, column]))
         return int(np.flatnonzero(fits)[-1])
@@ -160,7 +185,9 @@ class Sidecar:
         entries = words[:count, :-1]
         if not epochs or count < max(content["sealed_entries"], 1) or not _are_possible(entries):
             raise ValueError("epochs or entries are missing or impossible")
-        return cls(epochs, entries, content["sealed_entries"] > 0, dict(content["notes"]))
+        sidecar = cls(epochs, entries, content["sealed_entries"] > 0, dict(content["notes"]))
+        _ = sidecar.lineage  # Parsed here, where a misshapen one counts as damage.
+        return sidecar
 
     @classmethod
     def new(cls, epoch: Epoch) -> Sidecar:

@@ -13,7 +13,7 @@ import xxhash
 
 from tickcore import kxzipped
 from tickcore.errors import DataError
-from tickcore.log.sidecar import Sidecar, merge_schemas, sidecar_path
+from tickcore.log.sidecar import Sidecar, logged_schema, sidecar_path
 from tickcore.schema import Schema
 
 _DIGEST_READ_BYTES = 1 << 19
@@ -65,7 +65,7 @@ def sidecar_of(log: LogSource | Path) -> Sidecar | None:
 
 def schema_of(logs: Iterable[LogSource | Path]) -> Schema:
     """The tables that the logs' sidecars describe."""
-    return merge_schemas([sidecar.schema for sidecar in map(sidecar_of, logs) if sidecar])
+    return logged_schema(filter(None, map(sidecar_of, logs)))
 
 
 class Expanded:

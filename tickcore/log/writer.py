@@ -38,7 +38,7 @@ class LogWriter:
         fs: FileSystem = DISK,
         afresh: bool = False,
     ) -> None:
-        """`afresh` replaces the sidecar that the log has, in one step."""
+        """`notes` are added to the sidecar's. `afresh` replaces the sidecar that the log has, in one step."""
         self.path = path
         self._fs = fs
         logged = {name: table.as_logged() for name, table in schema.items()}
@@ -46,7 +46,8 @@ class LogWriter:
         first = Epoch(epoch, len(HEADER), firsts, logged, fs.boot_id())
         with ExitStack() as files:
             sidecar = self._open(files, first, dict(notes or {}), afresh)
-            self._sidecar = files.enter_context(fs.open(sidecar_path(path)))
+            self._sidecar = fs.open(sidecar_path(path))
+            files.callback(lambda: self._sidecar.close())
             self._files = files.pop_all()
         self.starts, self.ends, self.record_count = sidecar.starts, sidecar.ends, sidecar.record_count
         self.size_bytes = self.synced_bytes = self._stretch_start = self._entry_start = sidecar.size_bytes
@@ -79,7 +80,7 @@ class LogWriter:
         sidecar, self.findings = catch_up(self._log, found, self._fs)
         self._fs.sync_folder(self.path.parent)
         if is_reopened:
-            sidecar = replace(begin_epoch(sidecar, epoch), notes=notes | sidecar.notes)
+            sidecar = replace(begin_epoch(sidecar, epoch), notes=sidecar.notes | notes)
         elif is_taken_over:
             sidecar = replace(sidecar, epochs=[epoch])
         if is_reopened or is_taken_over:
@@ -171,14 +172,28 @@ class LogWriter:
         self.sync()
         with self._failing_for_good():
             self._log.sync()  # With no new rows too, or part of a failed write could outlast its cutting off.
+        self._rewrite_sidecar(notes or {}, sealed=True)
+        self._files.close()
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        """Add to the sidecar's notes, durably. After an OSError, call it again before any append or sync."""
+        with self._counting:
+            if self.size_bytes > self._stretch_start:
+                self._close_stretch()
+        self.sync()
+        self._rewrite_sidecar(notes, sealed=False)
+        replaced, self._sidecar = self._sidecar, self._fs.open(sidecar_path(self.path))
+        self._entry_offset = self._sidecar.size_bytes
+        replaced.close()
+
+    def _rewrite_sidecar(self, notes: Mapping[str, Any], sealed: bool) -> None:
         sidecar = read_sidecar(self.path)
         if sidecar is None or sidecar.size_bytes != self.size_bytes:
             raise RetickError(
                 f"{sidecar_path(self.path)} was changed by another program. Restart to rebuild it."
             )
-        sealed = replace(sidecar, sealed=True, notes={**sidecar.notes, **(notes or {})})
-        self._fs.replace_file(sidecar_path(self.path), sealed.encode())
-        self._files.close()
+        rewritten = replace(sidecar, sealed=sealed, notes={**sidecar.notes, **notes})
+        self._fs.replace_file(sidecar_path(self.path), rewritten.encode())
 
     def close(self) -> None:
         """Sync and close, leaving the log open to a later writer."""

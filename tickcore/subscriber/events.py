@@ -8,15 +8,17 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from tickcore.errors import UsageError
-from tickcore.schema import Schema, schema_from_json, schema_to_json
+from tickcore.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.sequences import Lineage, Span, spans_by_day
+from tickcore.sequences import Sequences as Sequences
 from tickcore.values import Array, Table
 
-Sequences: TypeAlias = dict[str, int]
+T = TypeVar("T")
 Start: TypeAlias = Literal["now", "today", "oldest"] | datetime.date
 Role: TypeAlias = Literal["primary", "spare", "chained", "stock"]
 NAMED_STARTS = ("now", "today", "oldest")
@@ -63,6 +65,8 @@ class Request:
     session: str | None = None
     project: str | None = None
     batching: Batching = "by_table"
+    as_logged: bool = False
+    """Older rows come with the columns and types that they had, and so do tables that have been removed."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"start": str(self.start), "resume": self.resume and self.resume.to_json()}
@@ -77,6 +81,50 @@ class Request:
             "resume": document["resume"] and Position.from_json(document["resume"]),
         }
         return cls(**document | converted)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Which rows a tickerplant has logged. `days` has the first numbers of its latest days, oldest first."""
+
+    role: Role
+    epoch: str
+    lineage: Lineage
+    days: dict[datetime.date, Sequences]
+    ends: Sequences
+    unsaved: dict[datetime.date, list[str]] = field(default_factory=dict)
+    """By ended day, the tables whose rows no RDB has yet reported as saved."""
+
+    @property
+    def day(self) -> datetime.date:
+        return next(reversed(self.days))
+
+    def spans(self, table: str) -> Iterator[tuple[datetime.date, Span]]:
+        return spans_by_day(self.lineage, self.days, self.ends, table)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "lineage": self.lineage.forks,
+            "days": by_iso_date(self.days),
+            "unsaved": by_iso_date(self.unsaved),
+        }
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Outline:
+        converted: dict[str, Any] = {
+            "lineage": Lineage.from_json(document["lineage"]),
+            "days": by_date(document["days"]),
+            "unsaved": by_date(document["unsaved"]),
+        }
+        return cls(**document | converted)
+
+
+def by_iso_date(dated: dict[datetime.date, T]) -> dict[str, T]:
+    return {day.isoformat(): value for day, value in dated.items()}
+
+
+def by_date(dated: dict[str, T]) -> dict[datetime.date, T]:
+    return {datetime.date.fromisoformat(day): value for day, value in dated.items()}
 
 
 @dataclass(frozen=True)
@@ -107,7 +155,7 @@ class PlantInfo:
         return vars(self) | {
             "schema": schema_to_json(self.schema),
             "day": self.day.isoformat(),
-            "days": {day.isoformat(): first for day, first in self.days.items()},
+            "days": by_iso_date(self.days),
         }
 
     @classmethod
@@ -116,7 +164,7 @@ class PlantInfo:
             "schema": schema_from_json(document["schema"]),
             "day": datetime.date.fromisoformat(document["day"]),
             "interval_tables": tuple(document["interval_tables"]),
-            "days": {datetime.date.fromisoformat(day): first for day, first in document["days"].items()},
+            "days": by_date(document["days"]),
         }
         return cls(**document | converted)
 
@@ -128,6 +176,8 @@ class Connected:
     address: str
     plant: PlantInfo
     position: Position
+    outline: Outline | None = None
+    """Given by our own tickerplant, if the request was `as_logged`."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +198,8 @@ class Batch:
     end: int
     day: datetime.date
     sequences: Array | None = None
+    schema: TableSchema | None = None
+    """That of the rows, if the table now has another."""
 
 
 @dataclass(frozen=True)

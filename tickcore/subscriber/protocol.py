@@ -5,6 +5,8 @@
     records  bytes: log records that hold those rows, or the ones that pass the filter
     numbers  longs: for each row that a sym filter passed, its table's position and its offset from start
 (`.retick.base; table; rows)     part of a window's state
+(`.retick.logged; json; rows; numbers)
+                                 rows under an earlier schema, which the document gives with their range
 (`.retick.event; json)           anything else, named by the document's "event"
 """
 
@@ -18,14 +20,19 @@ import numpy as np
 
 from tickcore.ipc.frames import Kind, frame, header, to_json_text
 from tickcore.qtypes import QType, from_q_date, to_q_date
+from tickcore.schema import TableSchema
 from tickcore.stored import StoredFormat
-from tickcore.subscriber.events import DayEnd, Roll
-from tickcore.values import Array, Table, symbol
+from tickcore.subscriber.events import Batch, DayEnd, Roll
+from tickcore.values import NIL, Array, Table, Value, Vector, symbol, vector
 
 SUBSCRIPTION = StoredFormat("subscription", 1)
 HEARTBEAT_S = 1.0
 TRY_AGAIN = "not yet: "
 """Begins the error of a spare that has not reached the position asked for."""
+
+OTHER_LOGS = "other logs: "
+"""Begins the error for a position that is not in this tickerplant's logs, and never will be."""
+OUTLINE, SAVED = ".retick.outline", ".retick.saved"
 
 _VECTOR = struct.Struct("<BxI")
 _ROWS = b"\0\0\4\0\0\0\xf5.retick.rows\0"
@@ -47,6 +54,23 @@ def rows_message(day: datetime.date, ranges: Sequence[int], records: bytes, numb
 
 def base_message(table: str, rows: Table) -> bytes:
     return frame(Kind.ASYNC, [symbol(".retick.base"), symbol(table), rows])
+
+
+def logged_message(batch: Batch) -> bytes:
+    assert batch.schema
+    about = {
+        "schema": batch.schema.to_json(),
+        "range": [batch.start, batch.end],
+        "day": batch.day.isoformat(),
+    }
+    numbers = NIL if batch.sequences is None else vector(QType.LONG, batch.sequences)
+    return frame(Kind.ASYNC, [symbol(".retick.logged"), to_json_text(about), batch.rows, numbers])
+
+
+def read_logged(about: dict[str, Any], rows: Table, numbers: Value) -> Batch:
+    schema, (start, end) = TableSchema.from_json(about["schema"]), about["range"]
+    sequences = numbers.data if isinstance(numbers, Vector) else None
+    return Batch(schema.name, rows, start, end, datetime.date.fromisoformat(about["day"]), sequences, schema)
 
 
 def event_message(event: str, **fields: Any) -> bytes:

@@ -15,8 +15,8 @@ from tickcore.ipc.client import Client
 from tickcore.ipc.frames import from_json_text
 from tickcore.log.decoder import Decoder
 from tickcore.subscriber import events
-from tickcore.subscriber.events import Event, PlantInfo, Position, Request, Sequences
-from tickcore.subscriber.protocol import SUBSCRIPTION, TRY_AGAIN, RowsMessage, read_rows_message
+from tickcore.subscriber.events import Event, Outline, PlantInfo, Position, Request, Sequences
+from tickcore.subscriber.protocol import SUBSCRIPTION, TRY_AGAIN, RowsMessage, read_logged, read_rows_message
 from tickcore.values import Array, Table, text_of
 
 SILENCE_S = 30.0
@@ -61,14 +61,15 @@ class Stream:
             yield from self._batches(run)
 
     def _subscribe(self, client: Client, plant: PlantInfo) -> Iterator[Event]:
-        if unknown := [table for table in self._request.tables if table not in plant.schema]:
+        unknown = [table for table in self._request.tables if table not in plant.schema]
+        if unknown and not self._request.as_logged:
             raise UsageError(f"{client.address} has no table {unknown[0]}. It has {', '.join(plant.schema)}.")
         address = str(client.address)
         if self._request.base_data and self._address not in (None, address):
             self._base_begun |= self._sequences.keys()
         wiped = self._owed_base | self._base_begun
         if self._address and self._day and not self._request.tables:
-            for table in plant.schema.keys() - set(self._tables):
+            for table in plant.schema.keys() - {*self._tables, *self._sequences}:
                 self._sequences[table] = plant.days.get(self._day, {}).get(table, 0)
         request = replace(self._request, resume=self.position).to_json()
         try:
@@ -86,7 +87,9 @@ class Stream:
         windows = {table for table in self._owed_base if plant.schema[table].key_count}
         if not reply["rewinds"]:
             self._adopt(start, windows)
-        yield events.Connected(address, plant, start)
+        yield events.Connected(
+            address, plant, start, reply.get("outline") and Outline.from_json(reply["outline"])
+        )
         if reply["rewinds"]:
             self._adopt(start, windows)
             yield events.Rewind(reply["rewinds"])
@@ -137,6 +140,10 @@ class Stream:
         match wire.decode(body):
             case [_, table, Table() as rows]:
                 yield events.BaseRows(text_of(table) or "", rows)
+            case [_, about, Table() as rows, numbers]:
+                batch = read_logged(from_json_text(about), rows, numbers)
+                self._sequences[batch.table] = batch.end
+                yield batch
             case [_, text]:
                 yield from self._event(from_json_text(text))
 
@@ -169,7 +176,7 @@ class Stream:
                 yield from self._boundary(news)
 
     def _note_synced(self, synced: Sequences) -> Iterator[Event]:
-        reached = {table: min(number, synced[table]) for table, number in self._sequences.items()}
+        reached = {table: min(number, synced.get(table, number)) for table, number in self._sequences.items()}
         if reached != self._checkpoint:
             self._checkpoint = reached
             yield events.Checkpoint(reached)

@@ -6,10 +6,12 @@ import stat
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from tickcore.errors import PeerError
 from tickcore.fs import File
@@ -19,6 +21,7 @@ from tickcore.subscriber.client import Subscriber
 from tickcore.values import Array, Table, Vector
 from tickerplant.esp.recording import Recorder
 from tickerplant.esp.server import Server
+from tickerplant.esp.text.buffers import Texts, joined
 from tickerplant.esp.text.writing import Format
 from tickerplant.publication import INSERT
 
@@ -76,12 +79,14 @@ class Subscription:
             case events.BaseStart(table):
                 self._mark(table, "s")
             case events.BaseRows(table, rows):
-                self._write(table, rows, np.full(len(rows), self._starts.get(table, 0)))
+                rows = rows.take(slice(self._allowed(len(rows))))
+                numbers = np.full(len(rows), self._starts.get(table, 0))
+                self._write({0: (table, rows, numbers)}, np.zeros(len(rows), np.int32))
             case events.BaseEnd(table, sequence):
                 self._mark(table, "e")
                 self._uncommitted[table] = sequence
                 self._commit()
-            case events.Batch():
+            case events.Interleaved():
                 self._deliver(event)
             case events.Checkpoint(sequences):
                 self._checkpoint(sequences)
@@ -121,42 +126,60 @@ class Subscription:
             _log.warning("Trying again until a tickerplant answers: %s", reason)
         self._is_disconnected = True
 
-    def _deliver(self, batch: events.Batch) -> None:
+    def _deliver(self, arrived: events.Interleaved) -> None:
         """A row's number is its stream's count of rows, that row included."""
-        numbers = (np.arange(batch.start, batch.end) if batch.sequences is None else batch.sequences) + 1
-        step = self._options.commit_rows
-        start = 0
-        while start < len(batch.rows) and not self._is_done:
-            stop = start + step - self._uncommitted_rows if step > 0 else len(batch.rows)
-            count = self._write(batch.table, batch.rows.take(slice(start, stop)), numbers[start:stop])
-            start += count
-            self._uncommitted[batch.table] = int(numbers[start - 1])
+        batches, order, step = arrived.batches, arrived.order, self._options.commit_rows
+        numbers = {
+            key: (np.arange(batch.start, batch.end) if batch.sequences is None else batch.sequences) + 1
+            for key, batch in batches.items()
+        }
+        written = dict.fromkeys(batches, 0)
+        while len(order) and not self._is_done:
+            count = self._allowed(min(step - self._uncommitted_rows, len(order)) if step > 0 else len(order))
+            parts = {}
+            for key, share in zip(*np.unique(order[:count], return_counts=True), strict=True):
+                span, batch = slice(written[key], written[key] + share), batches[key]
+                parts[key] = batch.table, batch.rows.take(span), numbers[key][span]
+                written[key], self._uncommitted[batch.table] = span.stop, int(numbers[key][span.stop - 1])
+            self._write(parts, order[:count])
+            order = order[count:]
             self._uncommitted_rows += count
             if 0 < step <= self._uncommitted_rows:
                 self._commit()
-        if start == len(batch.rows):
-            self._uncommitted[batch.table] = batch.end
+        for key, batch in batches.items():
+            if written[key] == len(batch.rows):
+                self._uncommitted[batch.table] = batch.end
 
-    def _write(self, table: str, rows: Table, numbers: Array) -> int:
-        """Returns how many rows the limit allowed."""
-        options = self._options
-        if options.row_limit is not None:
-            rows = rows.take(slice(options.row_limit - self._row_count))
-            self._is_done = self._row_count + len(rows) == options.row_limit
-        if not len(rows):
-            return 0
-        self._row_count += len(rows)
+    def _allowed(self, row_count: int) -> int:
+        limit = self._options.row_limit
+        return row_count if limit is None else min(row_count, limit - self._row_count)
+
+    def _write(self, parts: dict[int, tuple[str, Table, Array]], order: Array) -> None:
+        """Each table is spelt at once, and the lines are then put in `order`, which has keys of `parts`."""
+        self._row_count += len(order)
+        self._is_done = self._row_count == self._options.row_limit
+        if not len(order):
+            return
         if self._recorder:
-            self._recorder.write(table, rows)
+            recorded = dict.fromkeys(parts, 0)
+            for key, run in groupby(order.tolist()):
+                table, rows, _ = parts[key]
+                start, recorded[key] = recorded[key], recorded[key] + len(list(run))
+                self._recorder.write(table, rows.take(slice(start, recorded[key])))
+        lines = pa.concat_arrays([self._lines(*parts[key]) for key in sorted(parts)])
+        if len(parts) > 1:
+            lines = lines.take(np.argsort(np.argsort(order, kind="stable")))
+        self._output.write(joined(lines).tobytes())
+
+    def _lines(self, table: str, rows: Table, numbers: Array) -> Texts:
+        options = self._options
         ops = np.full(len(rows), INSERT, np.uint8)
         if self._schema[table].key_count:
             letters = rows[OP_COLUMN]
             assert isinstance(letters, Vector)
             ops = letters.data
         is_numbered = options.is_verbose and options.request.session is not None
-        sequences = numbers[: len(rows)] if is_numbered else None
-        self._output.write(options.format.records(self._schema[table], rows, ops, sequences))
-        return len(rows)
+        return options.format.lines(self._schema[table], rows, ops, numbers if is_numbered else None)
 
     def _mark(self, table: str, op: str) -> None:
         if self._options.is_verbose:

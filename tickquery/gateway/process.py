@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from tickcore.clock import SYSTEM_CLOCK, Clock
@@ -20,7 +21,7 @@ from tickquery.gateway.calls import OFFLINE, ONLINE
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.peers import Peers
-from tickquery.gateway.routing import CutError, RoutedTables
+from tickquery.gateway.routing import CutError, RoutedTables, refusals
 from tickquery.gateway.session import Session
 from tickquery.limits import Budget, Limits
 from tickquery.operands import NUMBERS, as_names
@@ -43,6 +44,8 @@ class Gateway:
         self._leases = Leases(clock)
         self._runner = QueryRunner(parameters)
         self._fault = ""
+        self._refusals: list[str] = []
+        self._outlook: object = None
         self.service = Service("DS_GW", parameters, self._status, clock=clock)
         calls = self.service.calls
         calls.add(OFFLINE, Right.ADMIN, self._go_offline)
@@ -97,7 +100,22 @@ class Gateway:
         if not peers:
             raise QError(f"this gateway has no database of the type {' or '.join(sorted(tiers))}")
         with Session(peers, budget) as session:
-            return evaluate(request, RoutedTables(session), budget)
+            try:
+                return evaluate(request, RoutedTables(session), budget)
+            except CutError:
+                self._note_refusals(session)
+                raise
+
+    def _note_refusals(self, session: Session) -> None:
+        """A long history takes a while to go through, so rows that merely arrive are no reason to."""
+        outlook = [
+            [replace(part, end=None, row_count=None) for part in each.parts]
+            if each.tier == RDB
+            else each.version
+            for each in session.holdings.values()
+        ]
+        if outlook != self._outlook and not session.down and len(session.peers) == len(self._peers.known()):
+            self._refusals, self._outlook = list(refusals(session.holdings)), outlook
 
     def _table_names(self) -> set[str]:
         known = (peer.last_holdings for peer in self._peers.known())
@@ -111,15 +129,18 @@ class Gateway:
             "held_by": holders,
             "held_queries": self._leases.held_count if holders else 0,
             "databases": [str(peer) for peer in peers],
-            "problems": [fault for fault in (self._fault, *(peer.fault for peer in peers)) if fault],
+            "problems": [
+                fault for fault in (self._fault, *(x.fault for x in peers), *self._refusals) if fault
+            ],
         }
 
-    def _look_around(self, budget: Budget) -> None:
+    def look_around(self, budget: Budget) -> None:
         before = self._status()["problems"]
         try:
             self._peers.refresh()
-            with Session(self._peers.of(_ALL_TIERS), budget):
+            with Session(self._peers.of(_ALL_TIERS), budget) as session:
                 self._fault = ""
+                self._note_refusals(session)
         except LimitError:
             return  # The gateway is stopping.
         except RetickError as error:
@@ -135,7 +156,7 @@ class Gateway:
         budget = Budget(Limits(math.inf))
         try:
             while True:
-                await asyncio.to_thread(self._look_around, budget)
+                await asyncio.to_thread(self.look_around, budget)
                 await asyncio.sleep(_WATCH_S)
         finally:
             budget.cancel()

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Self
 
 from tickcore.cut import choose_cut, dates_of
+from tickcore.drift import of_day
 from tickcore.errors import DataError
-from tickcore.qtypes import to_q_date
-from tickcore.schema import SYM, ColumnSchema, TableSchema
+from tickcore.qtypes import date_name, from_q_date, to_q_date
+from tickcore.schema import ColumnSchema, TableSchema
 from tickcore.tiers import HDB, RDB, Holding, Holdings
 from tickcore.values import Table, string, symbol, to_name
 from tickquery.gateway.peers import Peer
 from tickquery.gateway.session import Request, Session
 from tickquery.grouped import Evaluate
 from tickquery.messages import step_message
-from tickquery.source import DATE, MemoryTable
+from tickquery.source import MemoryTable, Wanted, schema_for
 from tickquery.steps import SplitTable, Step, Stored, gather, wanted_dates
-from tickquery.syntax import names_in
 from tickquery.tables import key_names, unkey
 
 _CALENDAR = range(to_q_date(datetime.date(1970, 1, 1)), to_q_date(datetime.date(2100, 1, 1)))
@@ -44,22 +46,40 @@ class RoutedTable(SplitTable):
         self._name = name
         self._session = session
         self._holdings = holdings
+        self._schemas = [each.schemas[name] for each in holdings.values() if name in each.schemas]
+        with_rows = [x.schemas[name] for x in holdings.values() if name in x.schemas and name in x.by_table]
         columns: dict[str, ColumnSchema] = {}
-        for each in holdings.values():
-            for column in each.schemas[name].columns if name in each.schemas else ():
-                columns.setdefault(column.name, ColumnSchema(column.name, column.qtype))
+        for column in (column for schema in self._schemas[:1] + with_rows for column in schema.columns):
+            columns.setdefault(column.name, ColumnSchema(column.name, column.qtype))
         self.schema = TableSchema(name, tuple(columns.values()))
 
     def _parts(self, holdings: Holdings) -> Sequence[Holding]:
-        return list(holdings.by_table.get(self._name, {}).values())
+        return [part for parts in holdings.by_table.get(self._name, {}).values() for part in parts]
 
     @property
     def dates(self) -> Sequence[int]:
         for error in self._session.down.values():
             raise error
+        return self._known_dates()
+
+    def _known_dates(self) -> Sequence[int]:
         parts = [part for holdings in self._holdings.values() for part in self._parts(holdings)]
         empty = {part.date for part in parts} - {part.date for part in parts if _may_have_rows(part)}
         return [to_q_date(date) for date in dates_of(self._holdings, self._name) if date not in empty]
+
+    def for_dates(self, wanted: Wanted) -> Self:
+        tiers, qtypes = self._holdings.values(), self.schema.qtypes
+        if all(x.qtypes == qtypes for x in self._schemas) and not any(x.day_schemas for x in tiers):
+            return self
+        view = copy.copy(self)
+        for date in map(from_q_date, wanted(self._known_dates())[-1:]):
+            schemas = [
+                each.day_schemas.get((self._name, date), each.schemas[self._name])
+                for each in tiers
+                if self._name in each.schemas and any(map(_has_rows, each.of(self._name, date)))
+            ]
+            view.schema = schema_for(self.schema, of_day(schemas) if schemas else None)
+        return view
 
     def run(self, step: Step, evaluate: Evaluate) -> list[Table]:
         requests = self._requests(step, lambda dates: wanted_dates(dates, step.date_clauses, evaluate))
@@ -72,8 +92,8 @@ class RoutedTable(SplitTable):
                 break
         return tables[::direction]
 
-    def _requests(self, step: Step, wanted: Callable[[Sequence[int]], Sequence[int]]) -> list[Request]:
-        if self._session.down:
+    def _requests(self, step: Step, wanted: Wanted) -> list[Request]:
+        if self._session.down or any(each.cut_off for each in self._holdings.values()):
             self._check_outage(wanted(_CALENDAR))
         dates = set(wanted([to_q_date(date) for date in dates_of(self._holdings, self._name)]))
         syms = None if step.syms is None else {to_name(name) for name in step.syms}
@@ -82,10 +102,13 @@ class RoutedTable(SplitTable):
         except DataError as error:
             raise CutError(str(error)) from None
         requests: list[Request] = []
+        is_alone = len({peer for peer, _ in cut}) == 1
         for peer, shares in groupby(cut, key=lambda share: share[0]):
             if peer in self._session.down:
                 raise self._session.down[peer]
-            message = step_message(self._name, replace(step, date_clauses=()), self._absent(peer, step))
+            if self._name not in self._holdings[peer].schemas:
+                raise DataError(f"{peer} holds {self._name} but cannot read it. See its status and its log.")
+            message = step_message(self.schema, replace(step, date_clauses=()), is_alone)
             requests.append((peer, [part for _, part in shares], message))
         return requests
 
@@ -94,29 +117,29 @@ class RoutedTable(SplitTable):
         up = self._session.holdings.values()
         saved = [part.date for each in up if each.tier == HDB for part in self._parts(each) if part.final]
         live = [part.date for each in up if each.tier == RDB for part in self._parts(each) if not part.final]
-        for peer, error in self._session.down.items() if wanted else ():
+        if not wanted:
+            return
+        last_saved = max(saved, default=datetime.date.min)
+        for peer, error in self._session.down.items():
             if self._holdings[peer].tier == HDB:
                 is_unaffected = bool(live) and wanted[0] >= to_q_date(max(live))
             else:
-                is_unaffected = bool(saved) and wanted[-1] <= to_q_date(max(saved))
+                is_unaffected = wanted[-1] <= to_q_date(last_saved)
             if not is_unaffected:
                 raise error
+        rdbs = {peer: x for peer, x in self._session.holdings.items() if x.tier == RDB and self._parts(x)}
+        if all(each.cut_off for each in rdbs.values()):
+            for peer, each in rdbs.items():
+                last_known = max(last_saved, *(part.date for part in self._parts(each)))
+                if later := [date for date in wanted if date > to_q_date(last_known)]:
+                    raise CutError(
+                        f"{self._name} may be incomplete from {date_name(from_q_date(later[0]))} on: "
+                        f"{peer} is cut off, as {each.cut_off}"
+                    )
 
-    def _absent(self, peer: Peer, step: Step) -> Table:
-        """The columns that the step uses and a process lacks. Those that it has must be of the same types."""
-        used = names_in([*step.where, *step.outputs]) - {DATE} | ({SYM} if step.syms is not None else set())
-        schema = self._holdings[peer].schemas.get(self._name)
-        if schema is None:
-            raise DataError(f"{peer} holds {self._name} but cannot read it. See its status and its log.")
-        theirs = schema.qtypes
-        ours = [column for column in self.schema.columns if column.name in used]
-        for column in ours:
-            if (qtype := theirs.get(column.name, column.qtype)) is not column.qtype:
-                raise DataError(
-                    f"type: column {column.name} of {self._name} is {qtype.label} in {peer}, but "
-                    f"{column.qtype.label} in a newer tier. Leave it out, or query one tier's dates there."
-                )
-        return Table({column.name: column.empty() for column in ours if column.name not in theirs})
+
+def _has_rows(part: Holding) -> bool:
+    return part.start is None or part.start != part.end
 
 
 def _may_have_rows(part: Holding) -> bool:
@@ -125,6 +148,15 @@ def _may_have_rows(part: Holding) -> bool:
         or part.end is None
         or part.end != (part.start if part.day_start is None else part.day_start)
     )
+
+
+def refusals(tiers: Mapping[Peer, Holdings]) -> Iterator[str]:
+    """Why some dates cannot be answered, whichever syms are asked for: the first reason for each table."""
+    for name in sorted({name for each in tiers.values() for name in each.by_table}):
+        try:
+            choose_cut(tiers, name, lambda _: True, ())
+        except DataError as error:
+            yield str(error)
 
 
 class RoutedTables(Mapping[str, Stored]):

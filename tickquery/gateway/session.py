@@ -22,14 +22,14 @@ class Session:
     def __init__(self, peers: Sequence[Peer], budget: Budget) -> None:
         self.holdings: dict[Peer, Holdings] = {}
         self.down: dict[Peer, PeerError] = {}
-        self._peers = peers
+        self.peers = peers
         self._budget = budget
         self._links: dict[Peer, Client] = {}
         self._busy: set[Peer] = set()
 
     def __enter__(self) -> Self:
         try:
-            for peer in self._peers:
+            for peer in self.peers:
                 try:
                     self._links[peer], self.holdings[peer] = peer.open(self._budget)
                 except PeerError as error:
@@ -88,5 +88,5 @@ class Session:
 
 
 def _covers(other: Holdings, lost: Holdings) -> bool:
-    twins = ((part, other.by_table.get(part.table, {}).get(part.date)) for part in lost.parts)
-    return all(twin is not None and twin.has_all(part.syms or None) for part, twin in twins)
+    twins = ((part, other.of(part.table, part.date)) for part in lost.parts)
+    return all(twin and all(each.has_all(part.syms or None) for each in twin) for part, twin in twins)

@@ -1,0 +1,148 @@
+"""The RDB's links to its tickerplant: the subscription, replays of unsaved days, and questions."""
+
+from __future__ import annotations
+
+import datetime
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rdb.database import LiveDatabase
+from rdb.parameters import RdbParameters
+from tickcore.errors import PeerError, QError, RetickError
+from tickcore.ipc.address import Address
+from tickcore.ipc.client import Client
+from tickcore.sequences import Lineage, Sequences
+from tickcore.subscriber import events
+from tickcore.subscriber.client import Subscriber
+from tickcore.subscriber.events import Outline, Position, Request, by_iso_date
+from tickcore.subscriber.protocol import OTHER_LOGS, OUTLINE, SAVED
+from tickcore.text.schema_file import read_schema
+
+log = logging.getLogger(__name__)
+
+ANSWER_TIMEOUT_S = 5.0
+
+
+class Upstream:
+    def __init__(self, parameters: RdbParameters) -> None:
+        self._request = Request(parameters.tables, parameters.syms, start="today", as_logged=True)
+        self._addresses = [each for each in (parameters.tickerplant, parameters.spare_tickerplant) if each]
+        self._login, self._replay_days = parameters.login, parameters.replay_days
+        self._new_subscriber: Callable[[Request], Subscriber] = partial(
+            Subscriber,
+            self._addresses,
+            connect=partial(Client, login=self._login),
+            schema=read_schema(parameters.schema_file) if parameters.schema_file else None,
+            log_folder=parameters.log_directory,
+        )
+        self.database = LiveDatabase(self._request, self._outline)
+        self._subscribers: set[Subscriber] = set()
+        self._is_closed = False
+        self._has_backlog = threading.Event()
+        self._asking = threading.Lock()
+        self._link: Client | None = None
+        self._asked_s = 0.0
+        self._answer: Outline | PeerError | None = None
+        self._told: object = {}
+
+    def _events(self, request: Request) -> Iterator[events.Event]:
+        with self._new_subscriber(request) as subscriber:
+            self._subscribers.add(subscriber)
+            try:
+                yield from () if self._is_closed else subscriber
+            finally:
+                self._subscribers.discard(subscriber)
+
+    def follow(self) -> None:
+        """Until closed. If the logs are no longer the same ones, it keeps what it holds and begins again."""
+        while not self._is_closed:
+            try:
+                for event in self._events(self._request):
+                    self.database.apply(event)
+                    if isinstance(event, events.CaughtUp):
+                        self._has_backlog.set()
+            except QError as error:
+                if not str(error).startswith(OTHER_LOGS):
+                    raise
+                log.warning("the tickerplant has other logs than it had, so today is replayed from those")
+
+    def replay_unsaved_days(self) -> None:
+        """Until closed. Today comes first, and one day's trouble is not another's."""
+        while self._has_backlog.wait() and not self._is_closed:
+            self._has_backlog.clear()
+            for age, (date, starts) in enumerate(reversed(self.database.backlog().items())):
+                try:
+                    if age >= self._replay_days:
+                        raise RetickError(f"replayDays is {self._replay_days}.")
+                    self._replay(date, starts)
+                    self.database.give_up(date, "the tickerplant's logs no longer hold it.")
+                except RetickError as error:
+                    self.database.give_up(date, str(error))
+
+    def _replay(self, date: datetime.date, starts: Sequences) -> None:
+        lineage = Lineage()
+        for event in self._events(
+            replace(self._request, tables=tuple(starts), resume=Position(starts, day=date))
+        ):
+            match event:
+                case events.Connected(outline=Outline() as outline):
+                    if outline.lineage.current != self.database.history:
+                        return
+                    lineage = outline.lineage
+                case events.Batch(day=day) if day == date:
+                    self.database.replayed(event, lineage)
+                case events.Batch() | events.DayEnd() | events.CaughtUp():
+                    return
+
+    def _call(self, name: str, document: object) -> Any:
+        """On the link that is open if it still works, or else to each address. None if all are down."""
+        for address in [None] * bool(self._link) + list[Address | None](self._addresses):
+            try:
+                if address:
+                    self._link = Client(address, self._login, ANSWER_TIMEOUT_S)
+                assert self._link
+                answer = self._link.call_json(name, document)
+                if name != OUTLINE or answer["role"] != "spare" or len(self._addresses) == 1:
+                    return answer
+                self._link.close()
+            except PeerError as error:
+                if isinstance(error.__cause__, TimeoutError) and address in (None, self._addresses[-1]):
+                    raise
+            self._link = None
+        return None
+
+    def _outline(self, since: datetime.date) -> Outline | None:
+        """Those who ask at once share an answer, so long as it was asked for after they came."""
+        came_s = time.monotonic()
+        with self._asking:
+            if self._asked_s < came_s:
+                self._asked_s = time.monotonic()
+                try:
+                    document = self._call(OUTLINE, since.isoformat())
+                    self._answer = document and Outline.from_json(document)
+                except RetickError as error:
+                    self._answer, self._link = PeerError(str(error)), None
+            if isinstance(self._answer, PeerError):
+                raise self._answer
+            return self._answer
+
+    def report_dropped(self) -> None:
+        """If the tickerplant does not hear, an RDB that starts replays those days and is trimmed again."""
+        with self._asking, suppress(RetickError):
+            if (dropped := self.database.dropped()) and dropped != self._told:
+                self._call(SAVED, by_iso_date(dropped))
+                self._told = dropped if self._link else {}
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._has_backlog.set()
+        for subscriber in list(self._subscribers):
+            subscriber.close()
+        if link := self._link:
+            link.close()

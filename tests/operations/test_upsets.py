@@ -1,0 +1,268 @@
+"""What an operator sees and types when something changes or is lost. The seeded trials mix these up."""
+
+import json
+import shutil
+import threading
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import pytest
+
+import retick
+from hdb.intraday_manifest import intraday_dates
+from logrecovery.intraday import Intraday
+from tests.support import commands
+from tests.support.clock import FakeClock
+from tests.support.commands import free_port, wait_until
+from tests.support.plant import SCHEMA_TEXT, plant_thread, trades
+from tests.support.recovery import Site, m, record
+from tests.support.stock import StockTickerplant
+from tests.support.system import ask, status, stock_hdb
+from tickcore.clock import SETTLE_S, SteadyClock
+from tickcore.errors import DataError, QError, RetickError, UsageError
+from tickcore.ipc.client import Client
+from tickcore.publisher import Publisher
+from tickcore.qtypes import QType
+from tickcore.values import Atom, Table, long, symbol, symbols
+
+HOURLY = {"intraday_tables": ["trade"]}
+
+
+def sizes_in(folder):
+    return sorted(retick.open(folder)["trade"].read()["size"].to_pylist())
+
+
+def test_a_column_dropped_in_mid_day_stays_in_that_days_partition(site):
+    watcher = site.watcher()
+    with plant_thread(site.folder, clock=FakeClock(), **HOURLY) as plant:
+        plant.publish(trades(range(1000)))
+        plant.call_json(".retick.roll")
+    watcher.poll()
+    without_price = SCHEMA_TEXT.replace("price:`float$();", "")
+    with plant_thread(site.folder, without_price, FakeClock(), **HOURLY) as plant:
+        for day_sizes in [1000, 1001, 1002], [1003]:
+            plant.publish(trades(day_sizes).select(["time", "sym", "size"]))
+            plant.call_json(".retick.eod", True)
+    watcher.poll()
+    assert site.sizes() == [*range(1003)]
+    database = retick.open(site.hdb)
+    assert database.query("exec sum price from trade where date=2024.01.02") == sum(range(1000)) / 2
+    assert "price" not in database["trade"].read("2024.01.03").column_names
+
+
+def test_a_type_cannot_change_just_after_a_roll_unless_the_table_has_no_rows_today(tmp_path):
+    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade", "quote"]) as plant:
+        plant.publish(trades([1]))
+        plant.call_json(".retick.roll")
+    settings = {"clock": FakeClock(), "intraday_tables": ["trade", "quote"]}
+    retyped = SCHEMA_TEXT.replace("size:`long", "size:`int")
+    with (
+        pytest.raises(UsageError, match=r"trade\.size was logged today as long"),
+        plant_thread(tmp_path, retyped, **settings),
+    ):
+        pass
+    with plant_thread(tmp_path, SCHEMA_TEXT.replace("bid:`float", "bid:`real"), **settings) as plant:
+        assert plant.status()["problems"] == []
+
+
+def test_a_stored_date_is_the_same_by_every_route(tmp_path):
+    site = Site(tmp_path, "fill:([]sym:`$();date:`date$();size:`long$())")
+    site.log(record("fill", [symbol("A"), Atom(QType.DATE, 0), long(1)]))
+    site.recover()
+    commands.retick("hdb", "export", site.hdb, tmp_path / "out")
+    database = retick.open(site.hdb)
+    answers = [
+        database["fill"].read()["date"][0].as_py(),
+        database["fill"].scan().collect()["date"][0],
+        database.query("select from fill where date=2000.01.01")["date"][0].as_py(),
+        duckdb.sql(f"select date from '{tmp_path}/out/fill/*/*.parquet'").fetchall()[0][0],
+    ]
+    assert list(map(str, answers)) == ["2000-01-01"] * 4
+
+
+def test_committed_rows_outlive_their_log_folder(site):
+    for sizes in [1, 2], [3, 4]:
+        shutil.rmtree(site.logs)
+        with plant_thread(site.folder, clock=FakeClock(), **HOURLY) as plant:
+            plant.publish(trades(sizes))
+            plant.call_json(".retick.roll")
+        site.watcher().poll()
+    assert sizes_in(site.idb) == [1, 2, 3, 4]
+    with plant_thread(site.folder, clock=FakeClock(), **HOURLY) as plant:
+        plant.call_json(".retick.eod")
+    (watcher := site.watcher()).poll()
+    assert site.sizes() == [1, 2, 3, 4]
+    assert "retick recover LOGS --merge" in json.dumps(watcher.status()["last_recovery"])
+
+
+def test_a_tickerplant_stops_when_its_log_folder_goes(tmp_path):
+    with pytest.raises(RetickError, match="has gone"), plant_thread(tmp_path) as plant:
+        shutil.rmtree(plant.logs)
+        wait_until(plant.process.done, "the tickerplant to stop")
+
+
+def test_a_chain_that_begins_the_day_again_doubles_no_row(site):
+    with StockTickerplant(site.folder / "upstream") as stock:
+        for sizes, total in ([1, 2], 2), ([3], 3):
+            stock.publish(sizes)
+            shutil.rmtree(site.logs)
+            with plant_thread(
+                site.folder, SCHEMA_TEXT.splitlines()[0], tickerplant=stock.port, **HOURLY
+            ) as plant:
+                wait_until(lambda: plant.status()["synced"]["trade"] == total)  # noqa: B023
+                plant.call_json(".retick.roll")
+            site.watcher().poll()
+    assert sizes_in(site.idb) == [1, 2, 3]
+    assert sizes_in(site.idb / "retick$/displaced/1") == [1, 2]
+
+
+def test_a_gateway_waits_for_an_rdb_that_slow_queries_hold_back(system):
+    done, slow = threading.Event(), "count {x+1} each til 20000"
+
+    def keep_busy():
+        while not done.is_set():
+            ask(system.addresses["rdb"], slow)
+
+    with ThreadPoolExecutor(15) as pool:
+        try:
+            for _ in range(15):
+                pool.submit(keep_busy)
+            with Client(system.plant.address) as client:
+                for start in range(0, 100_000, 1000):
+                    Publisher(client).publish("trade", trades(range(start, start + 1000)), wait=False)
+                Publisher(client).flush()
+            assert ask(system.addresses["gw"], "count trade").value == 100_000
+        finally:
+            done.set()
+
+
+@pytest.mark.parametrize("loss", ["a flipped bit", "the last interval log"])
+def test_rows_lost_from_a_saved_copy_are_an_error_until_accepted(site, system, loss):
+    system.publish(2)
+    system.roll()
+    system.publish(3)
+    system.end_day()
+    log = site.logs / "sym2024.01.02_0001"
+    log.write_bytes(log.read_bytes()[:-1] + b"\1") if loss == "a flipped bit" else log.unlink()
+    site.watcher(**system.targets()).poll()
+    assert system.sizes("gw") == [0, 1, 2, 3, 4]
+    system.stop("rdb")
+    system.start("rdb")
+    for name in "gw", "hdb":
+        with pytest.raises(QError, match=r"trade is incomplete for 2024\.01\.02.* --rows 3"):
+            system.sizes(name)
+        assert any("accept-loss" in problem for problem in status(system.addresses[name])["problems"])
+    with pytest.raises(DataError, match="lacks 3 logged rows"):
+        sizes_in(site.hdb)
+    assert "lacks 3 logged rows" in commands.retick("hdb", "show", site.hdb).stdout
+    commands.retick("hdb", "accept-loss", site.hdb, "trade", "2024.01.02")
+    assert system.sizes("gw") == system.sizes("hdb") == sizes_in(site.hdb) == [0, 1]
+    wait_until(lambda: not any(status(system.addresses[name])["problems"] for name in ("gw", "hdb", "rdb")))
+
+
+def test_a_torn_tail_and_a_filter_are_no_loss(site):
+    with plant_thread(site.folder, clock=FakeClock()) as plant:
+        plant.publish(trades([1, 2], "AB"))
+    with (site.logs / "sym2024.01.02").open("ab") as log:
+        log.write(m(3)[:20])
+    site.recover(3, schema_file=None, filter_list="A")
+    assert sizes_in(site.hdb) == [1]
+
+
+def health_of(port):
+    try:
+        return urllib.request.urlopen(f"http://127.0.0.1:{port}/health").status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_refusals_fail_the_health_check_until_cleared_and_are_in_the_days_mail(site, mailbox):
+    port = free_port()
+    with (
+        plant_thread(site.folder, clock=FakeClock(), metrics_port=port) as plant,
+        Client(plant.address) as client,
+    ):
+        for table in ["trade", "unknown"] * 500:
+            Publisher(client).publish(table, Table({"size": symbols(["wrong"])}), wait=False)
+        Publisher(client).flush()
+        assert health_of(port) == 503
+    with plant_thread(site.folder, clock=FakeClock(), metrics_port=port) as plant:
+        assert plant.status()["problems"][0].startswith("1,000 async updates were refused")
+        commands.retick("clear-refusals", plant.address)
+        assert health_of(port) == 200
+        plant.call_json(".retick.eod")
+    watcher = site.watcher(error_email_list="desk@example.com", **mailbox.parameters)
+    watcher.poll()
+    assert watcher.status()["last_exit_code"] == 3
+    assert "1,000 async updates were refused" in mailbox.mails[0].get_content()
+
+
+def test_a_clock_is_believed_only_once_its_step_has_lasted():
+    wall = FakeClock("2024-01-02T09:00:00Z")
+    clock, start_ns = SteadyClock(wall), wall.wall_ns
+    wall.set("2025-01-02T09:00:00Z")
+    assert clock.now_ns() == start_ns
+    wall.sleep(SETTLE_S - 1)
+    assert clock.now_ns() == start_ns + (SETTLE_S - 1) * 10**9
+    wall.sleep(1)
+    assert clock.now_ns() == wall.wall_ns
+
+
+def test_intervals_go_on_after_the_clock_is_put_back(tmp_path):
+    clock = FakeClock("2024-01-02T20:00:00Z")
+    with plant_thread(tmp_path, clock=clock, **HOURLY) as plant:
+        clock.set("2024-01-02T09:00:00Z")
+
+        def has_rolled():
+            clock.sleep(600)
+            return plant.status()["interval"] > 0 or threading.Event().wait(0.1)
+
+        wait_until(has_rolled)
+        assert clock.elapsed_s < 6 * 3600
+
+
+def test_redate_brings_a_system_back_from_days_that_a_wrong_clock_began(tmp_path):
+    commands.retick("init", tmp_path, "--port", free_port())
+    site = Site(tmp_path)
+    with plant_thread(tmp_path, clock=FakeClock("2100-01-01T09:00:00Z"), **HOURLY) as plant:
+        for sizes in [1], [], [2]:
+            plant.publish(trades(sizes))
+            plant.call_json(".retick.eod", True)
+        plant.publish(trades([3]))
+        plant.call_json(".retick.roll")
+    values = {"schema_file": None, "intraday_directory": tmp_path / "intraday", "mode": "intraday"}
+
+    def save():
+        reports = iter(Intraday(site.recovery(**values)).step, None)
+        return [day.error for report in reports for day in report.days]
+
+    assert not any(save())
+    with plant_thread(tmp_path, **HOURLY) as plant:
+        assert "retick redate" in plant.status()["problems"][0]
+    assert "2100.01.02 had no rows" in commands.retick("redate", tmp_path).stdout
+    assert "Nothing was changed" in commands.retick("redate", tmp_path).stdout
+    with plant_thread(tmp_path, **HOURLY) as plant:
+        assert plant.status()["problems"] == []
+        plant.publish(trades([4]))
+        plant.call_json(".retick.eod", True)
+    assert not any(save())
+    rows = retick.open(site.hdb)["trade"].read()
+    assert rows["size"].to_pylist() == [1, 2, 3, 4]
+    assert (
+        max(rows["date"].to_pylist()).year < 2100 and max(intraday_dates(tmp_path / "intraday")).year < 2100
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"), [(None, "\\l {}/2024.01.02"), ("load[{date}]", "load[2024.01.02]")]
+)
+def test_a_kdb_intraday_hdb_is_told_which_date_to_load(site, given, sent):
+    site.log(m(1), name="sym2024.01.02_0000")
+    site.log(name="sym2024.01.02_0001")
+    with stock_hdb(command := sent.format(site.idb)) as ihdb:
+        values = {"intraday_hdb_process_list": ihdb.address, "intraday_reload_command": given}
+        watcher = site.watcher(schema_file=site.schema, **values)
+        watcher.poll()
+    assert command in ihdb.requests and watcher.status()["problems"] == []
