@@ -8,7 +8,7 @@ from tickerplant.pipeline import Pipeline
 
 
 class Append:
-    """A job for the pipeline. `changes` are the chunk's rows for windows, if another tickerplant made them.
+    """A job for the pipeline. `changes` are the chunk's rows for windows, resolved but not applied.
 
     One log may take its part and the next refuse. The part that was logged is then published alone, since
     subscribers must be able to reach the end of the logs, and calling the job again logs only the rest.

@@ -13,13 +13,14 @@ from tickcore.ipc.connection import Connection
 from tickcore.ipc.frames import HEADER_BYTES
 from tickcore.ipc.server import Server
 from tickcore.ipc.users import Right
-from tickcore.values import Nested, Symbols, Table, Value, symbol, text_of
+from tickcore.values import Array, Nested, Symbols, Table, Value, symbol, text_of
 from tickerplant.appending import Append
 from tickerplant.pipeline import Pipeline
-from tickerplant.publication import Publication
+from tickerplant.publication import Publication, Resolution, order_of_changes, read_order, resolve_stream
 from tickerplant.rejects import Rejects
 
 _PLAIN_SYNC = b"\1\1\0\0"
+_PARTS_RULE = "The parts must be a list of (table; data; opcodes; options), with no table twice."
 _CLOSED_TO_FEEDS = {
     "spare": "this tickerplant is a spare. Publish to its primary, or run `retick promote` on it.",
     "chained": "this tickerplant is chained. Publish to the one that it follows.",
@@ -39,6 +40,7 @@ class Feeds:
         for name in (".u.upd", "upd", "insert"):
             calls.add(name, Right.PUBLISH, self._update)
         calls.add(".retick.publish", Right.PUBLISH, self._publish)
+        calls.add(".retick.interleave", Right.PUBLISH, self._interleave)
         calls.add("", Right.NONE, self._barrier)
         calls.add_json(".retick.flush", Right.PUBLISH, self._flush)
 
@@ -136,11 +138,7 @@ class Feeds:
     def _publish(
         self, connection: Connection, table: Value, data: Value, ops: Value, options: Value
     ) -> asyncio.Future[Any] | None:
-        if not connection.is_sync:
-            error = DataError(
-                ".retick.publish must be sent sync: its reply lists the rows that were refused."
-            )
-            self._refuse(connection, connection.body, error)
+        if not self._expects_reply(connection, ".retick.publish"):
             return None
         name, rows = self._conform(table, data)
         publication = Publication.read(rows, ops, options)
@@ -152,6 +150,50 @@ class Feeds:
             return resolution.reply()
 
         return self._request(connection, action, len(connection.body))
+
+    def _interleave(self, connection: Connection, parts: Value, order: Value) -> asyncio.Future[Any] | None:
+        """Envelopes of several tables, whose rows are logged and published in `order`."""
+        if not self._expects_reply(connection, ".retick.interleave"):
+            return None
+        if not isinstance(parts, list):
+            raise DataError(_PARTS_RULE)
+        publications: dict[str, Publication] = {}
+        for part in parts:
+            if not isinstance(part, list) or len(part) != 4:
+                raise DataError(_PARTS_RULE)
+            table, data, ops, options = part
+            name, rows = self._conform(table, data)
+            if name in publications:
+                raise DataError(_PARTS_RULE)
+            publications[name] = Publication.read(rows, ops, options)
+        action = partial(self._log_interleaved, publications, read_order(order, [*publications.values()]))
+        return self._request(connection, action, len(connection.body))
+
+    def _log_interleaved(self, publications: dict[str, Publication], order: Array) -> Value:
+        """No table's changes depend on another's, so each is resolved whole, and they are then merged."""
+        resolutions = [self._resolve(*each) for each in publications.items()]
+        changes = {table: each.changes for table, each in zip(publications, resolutions, strict=True)}
+        parts = {number: part for number, part in enumerate(changes.items()) if len(part[1])}
+        of_windows = {table: rows for table, rows in changes.items() if table in self._plant.windows}
+        for chunk in self._plant.encoder.from_interleaved(parts, order_of_changes(order, resolutions)):
+            Append(self._pipeline, chunk, of_windows)()
+        self.dropped_count += sum(resolution.dropped_count for resolution in resolutions)
+        return [resolution.reply() for resolution in resolutions]
+
+    def _resolve(self, table: str, publication: Publication) -> Resolution:
+        """A window is left as it was, to be changed only once its own log has taken the rows."""
+        if (window := self._plant.windows.get(table)) is None:
+            return resolve_stream(publication)
+        try:
+            return window.resolve(publication)
+        finally:
+            window.rollback()
+
+    def _expects_reply(self, connection: Connection, call: str) -> bool:
+        if not connection.is_sync:
+            error = DataError(f"{call} must be sent sync: its reply lists the rows that were refused.")
+            self._refuse(connection, connection.body, error)
+        return connection.is_sync
 
     def _refuse(self, connection: Connection, record: bytes, error: RetickError) -> None:
         self._refused_counts[connection] = self._refused_counts.get(connection, 0) + 1

@@ -17,6 +17,7 @@ from tickcore.values import (
     Column,
     Dictionary,
     Nested,
+    Rows,
     Symbols,
     Table,
     Value,
@@ -29,6 +30,9 @@ from tickcore.values import (
 
 OPCODES = b"iupds"
 INSERT, UPDATE, UPSERT, DELETE, SAFEDELETE = OPCODES
+
+MAX_INTERLEAVED_ROWS = 1 << 16
+"""Each may become a log record of its own, many times its size in the message."""
 
 
 def is_missing(column: Column) -> Array:
@@ -85,6 +89,8 @@ class Resolution:
     """The rows to log."""
     block_ends: Array
     """Where each log record ends in `changes`. No record is empty."""
+    origins: Rows
+    """The rows of the publication that made the changes."""
     refusals: Sequence[tuple[int, str]] = ()
     """The number in its publication of each row that was not applied, and the cause."""
     dropped_count: int = 0
@@ -103,11 +109,35 @@ def resolve_stream(publication: Publication) -> Resolution:
     """A table without keys takes inserts, updates and upserts as new rows, and has nothing to delete."""
     is_delete = (publication.ops == DELETE) | (publication.ops == SAFEDELETE)
     if not is_delete.any():
-        return Resolution(publication.rows, publication.block_ends())
+        return Resolution(publication.rows, publication.block_ends(), slice(None))
     taken = np.flatnonzero(~np.broadcast_to(is_delete, len(publication.rows)))
     ends = np.unique(np.searchsorted(taken, publication.block_ends()))
     dropped_count = len(publication.rows) - len(taken)
-    return Resolution(publication.rows.take(taken), ends[ends > 0], dropped_count=dropped_count)
+    return Resolution(publication.rows.take(taken), ends[ends > 0], taken, dropped_count=dropped_count)
+
+
+def read_order(order: Value, publications: Sequence[Publication]) -> Array:
+    """The last argument of `.retick.interleave`: for each row in turn, the number of its publication."""
+    if any(publication.is_transaction for publication in publications):
+        raise DataError("A transaction cannot be interleaved. Send it with .retick.publish.")
+    row_counts = [len(publication.rows) for publication in publications]
+    if sum(row_counts) > MAX_INTERLEAVED_ROWS:
+        raise DataError(f"At most {MAX_INTERLEAVED_ROWS:,} rows can be interleaved at a time. Send fewer.")
+    match order:
+        case Vector(QType.LONG | QType.INT | QType.SHORT, numbers) if len(numbers) == sum(row_counts):
+            if np.array_equal(np.sort(numbers), np.repeat(np.arange(len(row_counts)), row_counts)):
+                return numbers
+    raise DataError(
+        "The order must be a vector that has each part's number, from 0, once for each of its rows."
+    )
+
+
+def order_of_changes(order: Array, resolutions: Sequence[Resolution]) -> Array:
+    """`order`, which has the number of each row's publication, without the rows that changed nothing."""
+    is_logged = np.zeros(len(order), np.bool_)
+    for number, resolution in enumerate(resolutions):
+        is_logged[np.flatnonzero(order == number)[resolution.origins]] = True
+    return order[is_logged]
 
 
 def _read_options(options: Value) -> dict[str, Value]:

@@ -66,12 +66,17 @@ class Window:
         requests = self._requests(publication)
         ends: list[int] = [first]
         refusals: list[tuple[int, str]] = []
+        origins: list[int] = []
         for block in publication.blocks():
-            refusals += self._resolve_block(requests, block, publication.is_transaction)
+            applied, refused = self._resolve_block(requests, block, publication.is_transaction)
+            origins += applied
+            refusals += refused
             if len(self._changes) > ends[-1]:
                 ends.append(len(self._changes))
         columns = {**self._table(self._changes[first:]).columns, OP_COLUMN: string(bytes(self._ops[first:]))}
-        return Resolution(Table(columns), np.array(ends[1:], np.int64) - first, refusals)
+        return Resolution(
+            Table(columns), np.array(ends[1:], np.int64) - first, np.array(origins, np.int64), refusals
+        )
 
     def commit(self) -> None:
         self._apply(self._changes, self._ops)
@@ -107,14 +112,15 @@ class Window:
 
     def _resolve_block(
         self, requests: Sequence[tuple[Row, int, bool, Row | None]], block: range, is_transaction: bool
-    ) -> list[tuple[int, str]]:
+    ) -> tuple[list[int], list[tuple[int, str]]]:
+        """The rows that made changes, and those that were refused."""
         rows, pending, key_count = self._rows, self._pending, self.schema.key_count
         room = self._max_rows - len(rows) - self._growth
         staged: dict[Row, Row | None] = {}
         changes: list[Row] = []
         ops = bytearray()
         growth = 0
-        refusals = []
+        applied, refusals = [], []
         for number in block:
             row, op, has_null_key, kept = requests[number]
             key = row[:key_count]
@@ -134,15 +140,16 @@ class Window:
                 op, staged[key] = UPDATE, row
             changes.append(row)
             ops.append(op)
+            applied.append(number)
         if refusals and is_transaction:
             causes = dict(refusals)
             shared = f"its transaction was refused: {refusals[0][1]}"
-            return refusals + [(number, shared) for number in block if number not in causes]
+            return [], refusals + [(number, shared) for number in block if number not in causes]
         pending.update(staged)
         self._changes += changes
         self._ops += ops
         self._growth += growth
-        return refusals
+        return applied, refusals
 
     def _tuples(self, table: Table) -> list[Row]:
         cells = [

@@ -37,10 +37,6 @@ StringSize = Annotated[
     int | None, Option("-S", min=1, metavar="SIZE", help="Reject longer ODBC strings.  [default: 1024]")
 ]
 Sort = Annotated[bool, Option("--sort", help="Put the records in order of time first.")]
-ByStream = Annotated[
-    bool,
-    Option("--by-stream", help="Faster where streams alternate: keep the order only within each stream."),
-]
 RejectFile = Annotated[
     Path | None, Option("--rejects", metavar="FILE", help="Where bad records go.  [default: SOURCE.rejects]")
 ]
@@ -111,7 +107,6 @@ def playback(
     encoding: Encoding = None,
     string_size: StringSize = None,
     sorts: Sort = False,
-    groups_streams: ByStream = False,
     reject_file: RejectFile = None,
 ) -> None:
     """Play a file, a log or a query's result into a tickerplant."""
@@ -136,7 +131,6 @@ def playback(
         sorts,
         report_s,
         failover_s,
-        groups_streams,
     )
     reject_path = reject_file or origin.default_reject_path()
     source_options = SourceOptions(
@@ -180,7 +174,6 @@ def convert(
     encoding: Encoding = None,
     string_size: StringSize = None,
     sorts: Sort = False,
-    groups_streams: ByStream = False,
     reject_file: RejectFile = None,
     replaces: Annotated[bool, Option("--replace", help="Write over TARGET if it exists.")] = False,
 ) -> None:
@@ -206,7 +199,7 @@ def convert(
     options = SourceOptions(reject_path, stream, False, date_mask, decimal_mark, encoding, string_size)
     source = origin.open(schema, options)
     with Rejects(reject_path, source.name, source.reject_style) as rejects:
-        conversion.convert(source, target, rejects, sorts, groups_streams)
+        conversion.convert(source, target, rejects, sorts)
     raise typer.Exit(ExitCode.SET_ASIDE if rejects.count or source.findings else ExitCode.CLEAN)
 
 

@@ -18,6 +18,7 @@ from tickcore.ipc.client import Client
 from tickcore.qtypes import DAY_NS
 from tickcore.schema import TableSchema
 from tickcore.text.schema_file import format_schema
+from tickerplant.esp.text.buffers import joined
 from tickerplant.esp.text.writing import Delimited, Format, Xml
 
 QUOTE = SCHEMA["quote"]
@@ -42,7 +43,7 @@ def _write(path: Path, form: Format, table: TableSchema, row_count: int) -> Path
         for first in range(0, row_count, step):
             count = min(step, row_count - first)
             rows = market.quotes(count, start_ns + first * 10**6, start_ns + (first + count) * 10**6)
-            file.write(form.records(table, rows, np.full(count, ord("p"), np.uint8)))
+            file.write(joined(form.lines(table, rows, np.full(count, ord("p"), np.uint8))).tobytes())
     return path
 
 

@@ -18,9 +18,13 @@ from tests.support.esp import SCHEMA_TEXT, logged_records, logged_rows, secured,
 from tests.support.needs import odbc
 from tests.support.plant import logged, plant_process, plant_thread, trades
 from tests.support.tiers import saved_thread
+from tickcore.errors import QError
+from tickcore.ipc.client import Client
+from tickcore.ipc.frames import call_of
 from tickcore.log.names import find_logs
 from tickcore.log.writer import PlainLogWriter
-from tickcore.values import Mixed, Table, string, symbols
+from tickcore.qtypes import QType
+from tickcore.values import NIL, Dictionary, Mixed, Table, boolean, string, symbol, symbols, vector
 
 TOOLS = Path(sys.executable).parent
 
@@ -91,21 +95,62 @@ def test_an_odbc_query_may_come_from_a_file_and_fill_columns_by_position(plant, 
     assert "no such table" in failed
 
 
-def test_alternating_streams_keep_their_order_unless_asked_not_to(plant):
-    lines = [f"{'book,p,A,1,' if size % 2 else f'trade,i,,A,,{size}'}\n" for size in range(1200)]
-    Path("feed.csv").write_text("".join(lines))
+def lines_of(log, plant):
+    tool("convert", f"binary:{log}", "back.csv", "-p", plant.port, "--replace")
+    return Path("back.csv").read_text().splitlines()
 
-    def streams(log):
-        tool("convert", f"binary:{log}", "back.csv", "-p", plant.port, "--replace")
-        return [line.partition(",")[0] for line in Path("back.csv").read_text().splitlines()]
 
-    alternating, grouped = ["trade", "book"] * 600, ["book"] * 600 + ["trade"] * 600
-    for flags, expected in ([], alternating), (["--by-stream"], grouped):
-        tool("convert", "feed.csv", "log", "-p", plant.port, "--replace", *flags)
-        assert streams("log") == expected
-        assert ("--by-stream" in tool("playback", "-p", plant.port, "-C", "feed.csv", *flags)) == (not flags)
+@pytest.mark.parametrize("flags", [(), ("-w", 7), ("-B", 100, "-a"), ("-t", 3)])
+def test_alternating_streams_keep_their_order(plant, flags):
+    lines = [f"book,i,K{size},1,x" if size % 2 else f"trade,i,,A,,{size}" for size in range(300)]
+    Path("feed.csv").write_text("\n".join(lines))
+    tool("convert", "feed.csv", "log", "-p", plant.port)
+    tool("playback", "-p", plant.port, "-C", "feed.csv", *flags)
     [log] = find_logs([plant.logs])
-    assert streams(log) == alternating + grouped
+    assert lines_of("log", plant) == lines_of(log, plant) == lines
+
+
+def test_interleaved_opcodes_resolve_as_they_would_one_at_a_time(plant):
+    played = [
+        ("book,p,A,1,x", "book,i,A,1,x"),
+        ("trade,d,,A,,1", None),
+        ("book,i,A,2,x", None),
+        ("trade,p,,A,,2", "trade,i,,A,,2"),
+        ("book,s,B,3,x", None),
+        ("trade,i,,A,,3", "trade,i,,A,,3"),
+        ("book,p,A,4,y", "book,u,A,4,y"),
+        ("trade,i,,A,,4", "trade,i,,A,,4"),
+        ("book,u,B,5,x", None),
+    ]
+    Path("feed.csv").write_text("\n".join(line for line, _ in played))
+    messages = tool("playback", "-p", plant.port, "-C", "feed.csv", expect=3)
+    assert "Played 6 rows" in messages
+    assert Path("feed.csv.rejects").read_text().splitlines()[1::2] == ["book,i,A,2,x", "book,u,B,5,x"]
+    Path("more.csv").write_text("trade,d,,A,,1\nbook,d,A,,\n")
+    tool("playback", "-p", plant.port, "-C", "more.csv")
+    Path("none.csv").write_text("trade,d,,A,,1\nbook,s,A,,\n")
+    tool("playback", "-p", plant.port, "-C", "none.csv")
+    [log] = find_logs([plant.logs])
+    assert lines_of(log, plant) == [*(logged for _, logged in played if logged), "book,d,A,4,y"]
+
+
+_PART = [symbol("book"), [symbols(["A"]), vector(QType.LONG, [1]), [string("x")]], string("p"), NIL]
+
+
+@pytest.mark.parametrize(
+    ("parts", "order", "complaint"),
+    [
+        ([_PART], [1], "each part's number"),
+        ([_PART], [0, 0], "each part's number"),
+        ([_PART, _PART], [0, 1], "no table twice"),
+        ([_PART[:3]], [0], "must be a list of"),
+        ([[*_PART[:3], Dictionary(symbols(["transaction"]), [boolean(True)])]], [0], "A transaction"),
+    ],
+)
+def test_a_malformed_interleaving_logs_nothing(plant, parts, order, complaint):
+    with Client(plant.address) as client, pytest.raises(QError, match=complaint):
+        client.request(call_of(".retick.interleave", parts, vector(QType.LONG, order)))
+    assert not logged_rows(plant.logs, "book")
 
 
 def test_a_kdb_query_of_our_own_hdb_plays_in_order_of_time(plant, tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import strategies
-from tests.support.esp import Text, table
+from tests.support.esp import Text, table, written
 from tickcore.columns import column_of
 from tickcore.errors import UsageError
 from tickcore.qtypes import BY_LETTER, DAY_NS, EPOCH, QType
@@ -189,7 +189,7 @@ def test_whatever_is_written_reads_back_the_same(case, delimiter, is_numbered):
     schema, rows = case
     ops, numbers = np.full(len(rows), ord("u"), np.uint8), np.arange(len(rows)) if is_numbered else None
     xml, delimited = (
-        form.marker("t", "s") + form.records(schema, rows, ops, numbers) + form.marker("t", "C", 9)
+        form.marker("t", "s") + written(form, schema, rows, ops, numbers) + form.marker("t", "C", 9)
         for form in (Xml(), Delimited(delimiter))
     )
     assert len(ElementTree.fromstring(b"<all>" + xml + b"</all>")) == len(rows) + 2
@@ -213,10 +213,10 @@ def test_the_references_examples_are_written_exactly():
         np.frombuffer(b"u", np.uint8),
         np.array([100]),
     )
-    assert Xml().records(*update) == (
+    assert written(Xml(), *update) == (
         b'<In1 ESP_OPS="u" ESP_FLAGS="g" ESP_GDSequenceNo="100" Key1="100" Col1="val1" Col2="val2"/>\n'
     )
-    assert Delimited().records(*update) == b"In1,u,100,100,val1,val2\n"
+    assert written(Delimited(), *update) == b"In1,u,100,100,val1,val2\n"
     assert Xml().marker("In1", "C", 100) == b'<In1 ESP_OPS="C" SequenceNo="100" />\n'
     assert Delimited().marker("In1", "C", 100) == b"In1,C,100\n"
 
@@ -224,7 +224,7 @@ def test_the_references_examples_are_written_exactly():
 def test_text_that_a_spreadsheet_would_run_is_written_as_text_and_numbers_are_left_alone():
     formulas = ["=1+2", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
     rows = Table({"sym": symbols(formulas), "size": vector(QType.LONG, [-5] * 6)})
-    text = Delimited().records(table("t", sym="s", size="j"), rows, np.full(6, ord("i"), np.uint8)).decode()
+    text = written(Delimited(), table("t", sym="s", size="j"), rows, np.full(6, ord("i"), np.uint8)).decode()
     assert list(csv.reader(io.StringIO(text))) == [["t", "i", f"'{formula}", "-5"] for formula in formulas]
 
 

@@ -191,14 +191,15 @@ def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
 
 @pytest.mark.parametrize(("message_count", "row_count"), [(4, 32_768), (1024, 1)])
 def test_playback_waits_once_too_many_rows_or_messages_have_no_reply(tmp_path, message_count, row_count):
-    [rows], replies = Text("09:30,A,1.5,1\n" * row_count, stream="trade").as_delimited().parts, []
+    rows, replies = Text("09:30,A,1.5,1\n" * row_count, stream="trade").as_delimited(), []
     with (
         plant_thread(tmp_path) as plant,
         sender.Sender(Server((plant.address,)), sender.Blocks(), replies.append, 0, FakeClock()) as link,
     ):
-        link.send([rows] * message_count, wait=False)
+        for _ in range(message_count):
+            link.send(rows, wait=False)
         assert not replies
-        link.send([rows.take(slice(1))], wait=False)
+        link.send(rows.cut(0, 1), wait=False)
         assert (len(replies), len(link.unanswered)) == (1, message_count)
 
 

@@ -23,6 +23,7 @@ from tickcore.text.display import cell
 from tickcore.values import text_of
 from tickerplant.esp.records import Batch
 from tickerplant.esp.sources.texts import delimited_source, xml_source
+from tickerplant.esp.text.buffers import joined
 from tickerplant.esp.text.cells import Dialect
 from tickerplant.esp.text.reading import Reading
 
@@ -42,6 +43,10 @@ SCHEMA_TEXT = """\
 trade:([]time:`timespan$();sym:`symbol$();price:`float$();size:`long$())
 book:([sym:`symbol$()]size:`long$();note:())
 """
+
+
+def written(form, *arguments):
+    return joined(form.lines(*arguments)).tobytes()
 
 
 def tool(*arguments, expect=0):

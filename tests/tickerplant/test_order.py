@@ -20,7 +20,7 @@ from tickcore.log.sources import schema_of
 from tickcore.publisher import Publisher
 from tickcore.qtypes import QType
 from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import Batch, CaughtUp, Position, Request
+from tickcore.subscriber.events import Batch, CaughtUp, Interleaved, Position, Request
 from tickcore.values import Atom, string, symbol, text_of
 
 SCHEMA = """\
@@ -56,8 +56,16 @@ def rows_in(batches):
 def batches_until(events, row_count):
     batches = []
     while sum(batch.end - batch.start for batch in batches) < row_count:
-        batches.append(take_until(events, Batch)[-1])
+        event = take_until(events, lambda event: isinstance(event, Batch | Interleaved))[-1]
+        batches += [event] if isinstance(event, Batch) else runs_of(event)
     return batches
+
+
+def runs_of(arrived):
+    for key, rows, start, end in arrived.runs():
+        whole = arrived.batches[key]
+        sequences = None if whole.sequences is None else whole.sequences[rows]
+        yield Batch(whole.table, whole.rows.take(rows), start, end, whole.day, sequences)
 
 
 def in_log(plant):
@@ -76,7 +84,7 @@ def test_live_subscribers_get_rows_as_they_were_published(tmp_path, qtypes, pub_
     with (
         plant_thread(tmp_path, SCHEMA, pub_freq=pub_freq, intraday_tables=intraday_tables) as plant,
         Client(plant.address) as kdb,
-        Subscriber([plant.address], Request(batching="in_order")) as ours,
+        Subscriber([plant.address], Request(batching="interleaved")) as ours,
     ):
         kdb.request(call_of(".u.sub", symbol(""), symbol("")))
         events = iter(ours)
@@ -98,7 +106,7 @@ def test_live_subscribers_get_rows_as_they_were_published(tmp_path, qtypes, pub_
 @pytest.mark.parametrize("is_live", [False, True])
 @pytest.mark.parametrize("syms", [(), ("A",)])
 def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, as_stock, is_live, syms):
-    request = Request(syms=syms, start="today", batching="in_order")
+    request = Request(syms=syms, start="today", batching="interleaved")
     with (
         plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant,
         Subscriber([plant.address], request, as_stock=as_stock) as subscriber,
@@ -123,7 +131,7 @@ def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, a
 def test_catching_up_keeps_order_from_any_rows(tmp_path, as_stock):
     starts = {"trade": 7, "quote": 31}
     skipped = {row for table, count in starts.items() for row in [r for r in SENT if r[0] == table][:count]}
-    request = Request(resume=Position(starts), batching="in_order")
+    request = Request(resume=Position(starts), batching="interleaved")
     with plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant:
         publish(plant)
         with Subscriber([plant.address], request, as_stock=as_stock) as subscriber:
@@ -194,7 +202,7 @@ def test_when_only_one_log_takes_its_rows_each_is_still_logged_and_published_onc
     with (
         plant_thread(tmp_path, SCHEMA, fs=disk, intraday_tables=["trade"], retry_interval=10) as plant,
         Client(plant.address) as client,
-        Subscriber([plant.address], Request(batching="in_order")) as subscriber,
+        Subscriber([plant.address], Request(batching="interleaved")) as subscriber,
     ):
         events = iter(subscriber)
         take_until(events, CaughtUp)

@@ -23,12 +23,11 @@ Start: TypeAlias = Literal["now", "today", "oldest"] | datetime.date
 Role: TypeAlias = Literal["primary", "spare", "chained", "stock"]
 NAMED_STARTS = ("now", "today", "oldest")
 
-Batching: TypeAlias = Literal["by_table", "in_order", "interleaved"]
+Batching: TypeAlias = Literal["by_table", "interleaved"]
 """How rows of several tables that arrive together are handed over. Each table's own order is always kept.
 
 by_table     a `Batch` for each table: the cheapest, for those who do not care about order across tables
-in_order     a `Batch` for each run of one table's rows, in the order in which they were published
-interleaved  one `Interleaved`, which tells that order at little more than the cost of by_table
+interleaved  one `Interleaved`, which tells the order of publishing at little more than the cost of by_table
 """
 
 
@@ -231,12 +230,6 @@ class Interleaved:
             if not sizes[key]:
                 yield key, slice(0, 0), batch.start, batch.end
 
-    def in_order(self) -> Iterator[Batch]:
-        for key, rows, start, end in self.runs():
-            whole = self.batches[key]
-            sequences = None if whole.sequences is None else whole.sequences[rows]
-            yield Batch(whole.table, whole.rows.take(rows), start, end, whole.day, sequences)
-
 
 def hand_over(rows: Interleaved, batching: Batching, reached: Sequences) -> Iterator[Batch | Interleaved]:
     """The rows in the form asked for. `reached` is moved past each event before that is given."""
@@ -245,8 +238,7 @@ def hand_over(rows: Interleaved, batching: Batching, reached: Sequences) -> Iter
         if rows.batches:
             yield rows
         return
-    is_split = batching == "in_order" and len(rows.batches) > 1
-    for batch in rows.in_order() if is_split else rows.batches.values():
+    for batch in rows.batches.values():
         reached[batch.table] = batch.end
         yield batch
 

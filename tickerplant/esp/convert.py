@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from tickcore.errors import UsageError
 from tickcore.fs import DISK, FileSystem
-from tickcore.log.records import HEADER, update_record
+from tickcore.log.records import HEADER
 from tickcore.log.sidecar import sidecar_path
+from tickerplant._chunks import Layout
 from tickerplant.esp.records import Batch, Records
 from tickerplant.esp.rejects import Rejects, unused_path
 from tickerplant.esp.sources.connection import TEXT, Connection
@@ -21,7 +22,8 @@ from tickerplant.esp.sources.source import Source
 from tickerplant.esp.text.buffers import joined
 from tickerplant.esp.text.writing import Delimited, Format, Xml
 from tickerplant.esp.timeline import Timeline
-from tickerplant.publication import Publication, resolve_stream
+from tickerplant.publication import Publication, Resolution, order_of_changes, resolve_stream
+from tickerplant.validation import Encoder
 
 _log = logging.getLogger(__name__)
 
@@ -45,14 +47,29 @@ class _LogEncoder:
 
     dropped_count: int = 0
 
-    def __call__(self, records: Records) -> bytes:
-        table = records.table
-        rows = as_logged(records)
-        if not table.key_count:
-            resolution = resolve_stream(Publication(rows, records.ops))
-            rows = resolution.changes
-            self.dropped_count += resolution.dropped_count
-        return update_record(table.name, rows, named=True) if len(rows) else b""
+    def __call__(self, batch: Batch) -> bytes:
+        if not batch.parts:
+            return b""
+        schema = {part.stream: part.table.as_logged() for part in batch.parts}
+        encoder = Encoder(
+            schema, [Layout(table, 0, False) for table in schema.values()], include_columns=True
+        )
+        resolutions = list(map(_logged, batch.parts))
+        self.dropped_count += sum(resolution.dropped_count for resolution in resolutions)
+        parts = {
+            number: (part.stream, resolution.changes)
+            for number, (part, resolution) in enumerate(zip(batch.parts, resolutions, strict=True))
+            if len(resolution.changes)
+        }
+        order = order_of_changes(batch.interleaving(), resolutions)
+        return b"".join(chunk.records for chunk in encoder.from_interleaved(parts, order))
+
+
+def _logged(records: Records) -> Resolution:
+    """A window's opcodes are left unresolved, in a column, so all its rows are kept."""
+    if records.table.key_count:
+        return resolve_stream(Publication(as_logged(records)))
+    return resolve_stream(Publication(records.rows, records.ops))
 
 
 def _spell(batch: Batch, text: Format) -> bytes:
@@ -65,7 +82,6 @@ def convert(
     target: Connection,
     rejects: Rejects,
     sorts: bool,
-    groups_streams: bool = False,
     fs: FileSystem = DISK,
 ) -> None:
     log_encoder = _LogEncoder()
@@ -77,7 +93,7 @@ def convert(
             rejects.add(batch.faults)
             row_count += len(batch)
             if target.kind == "binary":
-                write(b"".join(map(log_encoder, batch.parts if groups_streams else batch.runs())))
+                write(log_encoder(batch))
             else:
                 write(_spell(batch, text))
     if log_encoder.dropped_count:

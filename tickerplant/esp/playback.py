@@ -1,14 +1,14 @@
 """Plays a source into a tickerplant."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.speedometer import Speedometer, SpeedometerOptions
 from tickerplant.esp.pacing import Pacer, Rate
-from tickerplant.esp.records import Batch, Records
+from tickerplant.esp.records import Batch
 from tickerplant.esp.rejects import Rejects, faults_of
 from tickerplant.esp.sender import Blocks, Reply, Sender
 from tickerplant.esp.server import Server
@@ -18,8 +18,6 @@ from tickerplant.esp.timeline import Timeline
 from tickerplant.esp.transactions import whole_transactions
 
 _log = logging.getLogger(__name__)
-
-_MANY_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,6 @@ class PlaybackOptions:
     sorts: bool = False
     report_interval_s: int = 5
     failover_s: float = 300
-    groups_streams: bool = False
 
 
 class Playback:
@@ -44,7 +41,6 @@ class Playback:
         self._rejects = rejects
         self._options = options
         self._clock = clock
-        self._has_advised = False
         meter_options = SpeedometerOptions.build(log_interval_seconds=options.report_interval_s)
         self._meter = Speedometer(meter_options, clock=clock)
 
@@ -82,29 +78,26 @@ class Playback:
             for buffer in pacer.release(
                 batch, options.buffer_rows, blocks.row_count if blocks.are_transactions else 1
             ):
-                sender.send(self._runs(buffer), options.is_synchronous)
+                sender.send(buffer, options.is_synchronous)
         sender.settle()
 
-    def _runs(self, buffer: Batch) -> Sequence[Records]:
-        runs = buffer.parts if self._options.groups_streams else [*buffer.runs()]
-        if len(runs) > _MANY_RUNS and not self._has_advised:
-            self._has_advised = True
-            _log.info(
-                "The streams alternate, and each change of stream takes a message. If the order between "
-                "streams does not matter, --by-stream is far faster."
-            )
-        return runs
-
-    def _count(self, reply: Reply) -> None:
-        records = reply.records
-        faults = [fault for cause, rows in reply.refused.items() for fault in faults_of(records, rows, cause)]
+    def _count(self, replies: list[Reply]) -> None:
+        faults = [
+            fault
+            for reply in replies
+            for cause, rows in reply.refused.items()
+            for fault in faults_of(reply.records, rows, cause)
+        ]
         self._rejects.add(faults)
-        self.played_count += len(records) - len(faults) - reply.dropped_count
-        self.dropped_count += reply.dropped_count
-        if records.texts is not None:
-            self._meter.add(len(joined(records.texts)), len(records))
-        elif self._options.report_interval_s:
-            self._meter.add_table(records.rows)
+        self.played_count -= len(faults)
+        for reply in replies:
+            records = reply.records
+            self.played_count += len(records) - reply.dropped_count
+            self.dropped_count += reply.dropped_count
+            if records.texts is not None:
+                self._meter.add(len(joined(records.texts)), len(records))
+            elif self._options.report_interval_s:
+                self._meter.add_table(records.rows)
 
     def _report_stop(self, sender: Sender) -> None:
         if unanswered := sender.unanswered:

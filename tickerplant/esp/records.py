@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -150,15 +149,7 @@ class Batch:
         """Some of the records, by their positions in this batch."""
         return self.between(self.order[start], self.order[stop - 1] + 1)
 
-    def runs(self) -> Iterator[Records]:
-        """The records in order, in runs of one stream."""
-        if len(self.parts) <= 1:
-            yield from self.parts
-            return
-        streams = np.repeat(np.arange(len(self.parts)), list(map(len, self.parts)))[self.sorter]
-        starts = [0, *(np.flatnonzero(np.diff(streams)) + 1).tolist()]
-        taken = [0] * len(self.parts)
-        for start, stop in pairwise([*starts, len(self)]):
-            stream = streams[start]
-            first, taken[stream] = taken[stream], taken[stream] + stop - start
-            yield self.parts[stream].take(slice(first, taken[stream]))
+    def interleaving(self) -> Array:
+        """For each record in the order of play, the number of its part."""
+        numbers = np.repeat(np.arange(len(self.parts), dtype=np.int32), list(map(len, self.parts)))
+        return np.asarray(numbers[self.sorter])

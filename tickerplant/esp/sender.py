@@ -27,7 +27,7 @@ from tickcore.values import (
     symbols,
     to_name,
 )
-from tickerplant.esp.records import Records
+from tickerplant.esp.records import Batch, Records
 from tickerplant.esp.server import Server
 
 _log = logging.getLogger(__name__)
@@ -45,11 +45,11 @@ class Blocks:
     """With 0, a whole buffer travels as one envelope, which gives the same rows as many small ones."""
     are_transactions: bool = False
 
-    def messages(self, records: Records) -> list[Records]:
+    def messages(self, buffer: Batch) -> list[Batch]:
         if self.are_transactions or not self.row_count:
-            return [records]
-        starts = range(0, len(records), self.row_count)
-        return [records.take(slice(start, start + self.row_count)) for start in starts]
+            return [buffer]
+        starts = range(0, len(buffer), self.row_count)
+        return [buffer.cut(start, min(start + self.row_count, len(buffer))) for start in starts]
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,21 @@ class Reply:
     """Each cause, with its rows."""
     dropped_count: int
 
+    @classmethod
+    def read(cls, records: Records, answer: Dictionary) -> Self:
+        refused, dropped = cast(tuple[Dictionary, Atom], answer.values)
+        causes = zip(cast(Symbols, refused.keys), cast(list[Vector], refused.values), strict=True)
+        return cls(records, {to_name(cause.value): rows.data for cause, rows in causes}, dropped.value)
+
 
 class Sender:
+    """`on_reply` is called for each message, with a reply for each stream in it."""
+
     def __init__(
         self,
         server: Server,
         blocks: Blocks,
-        on_reply: Callable[[Reply], None],
+        on_reply: Callable[[list[Reply]], None],
         failover_s: float,
         clock: Clock,
     ) -> None:
@@ -75,7 +83,7 @@ class Sender:
         self._on_reply = on_reply
         self._failover_s = failover_s
         self._clock = clock
-        self._unanswered: deque[tuple[Records, bytes]] = deque()
+        self._unanswered: deque[tuple[Batch, bytes]] = deque()
         self._unanswered_rows = 0
         self._client = self._find_primary(server.addresses)
 
@@ -87,22 +95,24 @@ class Sender:
 
     @property
     def unanswered(self) -> list[Records]:
-        return [records for records, _ in self._unanswered]
+        return [records for batch, _ in self._unanswered for records in batch.parts]
 
-    def send(self, buffer: Iterable[Records], wait: bool) -> None:
-        """With `wait`, the buffer goes only when all before it has been acknowledged."""
-        parts = [part for run in buffer for part in self._blocks.messages(run)]
-        messages = [message for part in parts for message in self._encoded(part)]
+    def send(self, buffer: Batch, wait: bool) -> None:
+        """With `wait`, the buffer goes only when all before it has been acknowledged.
+
+        A buffer of transactions has only one stream.
+        """
+        messages = [message for part in self._blocks.messages(buffer) for message in self._encoded(part)]
         if wait:
             self.settle()
-        for records, message in messages:
+        for batch, message in messages:
             while self._unanswered and (
                 len(self._unanswered) >= _MAX_UNANSWERED_MESSAGES
-                or self._unanswered_rows + len(records) > _MAX_UNANSWERED_ROWS
+                or self._unanswered_rows + len(batch) > _MAX_UNANSWERED_ROWS
             ):
                 self._read_reply()
-            self._unanswered.append((records, message))
-            self._unanswered_rows += len(records)
+            self._unanswered.append((batch, message))
+            self._unanswered_rows += len(batch)
             try:
                 self._client.write(message)
             except PeerError as error:
@@ -112,18 +122,24 @@ class Sender:
         while self._unanswered:
             self._read_reply()
 
-    def _encoded(self, records: Records) -> Iterator[tuple[Records, bytes]]:
+    def _encoded(self, batch: Batch) -> Iterator[tuple[Batch, bytes]]:
         """Wide rows are halved, between transactions, until they are well within a tickerplant's limit."""
-        message = self._encode(records)
+        message = frame(Kind.SYNC, self._call(batch))
         step = self._blocks.row_count if self._blocks.are_transactions else 1
-        if len(message) <= _MAX_MESSAGE_BYTES or len(records) <= step:
-            yield records, message
+        if len(message) <= _MAX_MESSAGE_BYTES or len(batch) <= step:
+            yield batch, message
             return
-        middle = max(len(records) // step // 2, 1) * step
-        for half in slice(middle), slice(middle, None):
-            yield from self._encoded(records.take(half))
+        middle = max(len(batch) // step // 2, 1) * step
+        yield from self._encoded(batch.cut(0, middle))
+        yield from self._encoded(batch.cut(middle, len(batch)))
 
-    def _encode(self, records: Records) -> bytes:
+    def _call(self, batch: Batch) -> Value:
+        if len(batch.parts) == 1:
+            return call_of(".retick.publish", *self._arguments(batch.parts[0]))
+        parts: list[Value] = [self._arguments(records) for records in batch.parts]
+        return call_of(".retick.interleave", parts, Vector(QType.INT, batch.interleaving()))
+
+    def _arguments(self, records: Records) -> list[Value]:
         options: dict[str, Value] = {
             "blockRows": long(self._blocks.row_count),
             "transaction": boolean(self._blocks.are_transactions),
@@ -131,27 +147,23 @@ class Sender:
         if kept := {name: Vector(QType.BOOLEAN, mask) for name, mask in records.kept.items() if mask.any()}:
             options["shineThrough"] = Table({**kept})
         ops = Vector(QType.CHAR, records.ops)
-        arguments: list[Value] = [
+        return [
             symbol(records.stream),
             [*records.rows.columns.values()],
             ops[0] if (records.ops == records.ops[0]).all() else ops,
             Dictionary(symbols(options), [*options.values()]),
         ]
-        return frame(Kind.SYNC, call_of(".retick.publish", *arguments))
 
     def _read_reply(self) -> None:
         try:
-            reply = cast(Dictionary, self._client.response())
+            response = self._client.response()
         except PeerError as error:
             self._fail_over(error)
             return
-        records, _ = self._unanswered.popleft()
-        self._unanswered_rows -= len(records)
-        refused, dropped = cast(tuple[Dictionary, Atom], reply.values)
-        causes = zip(cast(Symbols, refused.keys), cast(list[Vector], refused.values), strict=True)
-        self._on_reply(
-            Reply(records, {to_name(cause.value): rows.data for cause, rows in causes}, dropped.value)
-        )
+        batch, _ = self._unanswered.popleft()
+        self._unanswered_rows -= len(batch)
+        answers = cast(list[Dictionary], [response] if len(batch.parts) == 1 else response)
+        self._on_reply([Reply.read(*each) for each in zip(batch.parts, answers, strict=True)])
 
     def _fail_over(self, error: PeerError) -> None:
         if len(self._server.addresses) == 1:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, with_choice
 from tests.support.databases import trades
-from tests.support.esp import SCHEMA
+from tests.support.esp import SCHEMA, written
 from tickcore import wire
 from tickcore.schema import TableSchema
 from tickerplant.esp.iqloader.config import read_config
@@ -49,7 +49,7 @@ def seeds(corpus):
     ops = np.frombuffer(b"iu", np.uint8)
     for choice, writer in ((XML, Xml()), (XML | CHUNKED, Xml()), (DELIMITED, Delimited(","))):
         for name, rows in (("trade", trades("A B")), ("every", EVERY_TYPE)):
-            yield with_choice(choice, writer.records(_SCHEMA[name], rows, ops) + writer.marker(name, "C", 1))
+            yield with_choice(choice, written(writer, _SCHEMA[name], rows, ops) + writer.marker(name, "C", 1))
     yield with_choice(
         XML, b"<?xml version='1.0'?><a><!-- b --><book SYM='A' ESP_FLAGS='s' note='&lt;'></book></a>"
     )

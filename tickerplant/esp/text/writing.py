@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tickcore.errors import DataError, UsageError
 from tickcore.schema import TableSchema
 from tickcore.values import Array, Table, from_name, to_name
-from tickerplant.esp.text.buffers import Texts, joined, matches, replaced, texts_of
+from tickerplant.esp.text.buffers import Texts, matches, replaced, texts_of
 from tickerplant.esp.text.spelling import TEXT_TYPES, spell
 
 BYTE_PLANE = 0x10FE00
@@ -23,9 +23,6 @@ _SPECIAL_IN_XML = re.compile('[&<>"\x00-\x1f\udc80-\udcff\ufffe\uffff\U0010fe00-
 
 
 class Format(ABC):
-    def records(self, table: TableSchema, rows: Table, ops: Array, sequences: Array | None = None) -> bytes:
-        return joined(self.lines(table, rows, ops, sequences)).tobytes()
-
     @abstractmethod
     def lines(
         self,
