@@ -5,17 +5,22 @@ of inserts, then an 8-byte XXH3 checksum of all that comes before.
 """
 
 import json
+import logging
 from pathlib import Path
 
 import xxhash
 
 from tickcore import wire
+from tickcore.drift import TypeConflict, conform, retyped
 from tickcore.errors import DataError
 from tickcore.fs import DISK, FileSystem
+from tickcore.qtypes import QType
 from tickcore.schema import TableSchema
 from tickcore.stored import StoredFormat
 from tickcore.values import Table
 from tickerplant.windows import MAX_ROWS, Window
+
+_log = logging.getLogger(__name__)
 
 _FORMAT = StoredFormat("window snapshot", 1)
 _CHECKSUM_BYTES = 8
@@ -38,27 +43,37 @@ def read_snapshot(path: Path, schema: TableSchema, max_rows: int = MAX_ROWS) -> 
         )
     line, _, payload = content.partition(b"\n")
     header = _FORMAT.check(json.loads(line), path)
-    _check_fit(path, TableSchema.from_json(header["schema"]), schema)
     rows = wire.decode(payload)
     assert isinstance(rows, Table)
     window = Window(schema, max_rows)
-    window.replay(rows)
+    window.replay(_conformed(path, rows, TableSchema.from_json(header["schema"]), schema))
     return window, header["sequence"]
 
 
-def _check_fit(path: Path, saved: TableSchema, schema: TableSchema) -> None:
-    """Columns may be added. Any other change would lose or merge saved values."""
-    types = schema.qtypes
-    keys = saved.column_names[: saved.key_count]
-    changes = [
-        f"a {column.qtype.label} column {column.name}"
-        for column in saved.columns
-        if types.get(column.name) is not column.qtype
-    ]
-    if keys != schema.column_names[: schema.key_count]:
-        changes.append(f"the keys {', '.join(keys)}")
-    if changes:
-        raise DataError(
-            f"{path} holds the window {schema.name} with {changes[0]}, unlike the schema. "
+def _conformed(path: Path, rows: Table, saved: TableSchema, schema: TableSchema) -> Table:
+    """Other keys could merge rows, so they are refused, as is a type that would change a value."""
+
+    def refusal(what: str) -> DataError:
+        return DataError(
+            f"{path} holds the window {schema.name} with {what}. "
             "Restore the old definition, or give the changed window a new name."
         )
+
+    keys, logged = saved.column_names[: saved.key_count], schema.as_logged()
+    if keys != schema.column_names[: schema.key_count]:
+        raise refusal(f"the keys {', '.join(keys)}, unlike the schema")
+    for column in retyped(saved, schema):
+        qtype = logged.qtypes[column.name]
+        try:
+            found = conform(rows, logged, [column.name], path)[column.name].qtype
+        except TypeConflict:
+            found = column.qtype
+        if len(rows) and qtype not in (found, QType.LIST):
+            raise refusal(
+                f"a {column.qtype.label} column {column.name}, whose values do not fit {qtype.label}"
+            )
+    if dropped := [name for name in saved.column_names if name not in logged.qtypes]:
+        _log.warning(
+            "The window %s has lost the columns %s, and their values.", schema.name, ", ".join(dropped)
+        )
+    return conform(rows, logged, logged.column_names, path)

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tickcore.columns import nulls
 from tickcore.qtypes import QType
 from tickcore.schema import OP_COLUMN, TableSchema
 from tickcore.values import Column, Symbols, Table, Vector, offsets_of, string
@@ -28,6 +27,13 @@ Row: TypeAlias = tuple[Any, ...]
 """Values in their stored form, keys first. Those of a general column are wire-encoded."""
 
 MAX_ROWS = 5_000_000
+
+
+def as_declared(logged: TableSchema, table: TableSchema) -> TableSchema:
+    """The definition behind an earlier log's schema of `table`. A log has opcodes, and does not mark keys."""
+    if not table.key_count or logged.column_names[-1] != OP_COLUMN:
+        return logged
+    return TableSchema(logged.name, logged.columns[:-1], table.key_count)
 
 
 class Window:
@@ -86,7 +92,7 @@ class Window:
         self._changes, self._ops, self._pending, self._growth = [], bytearray(), {}, 0
 
     def replay(self, changes: Table) -> None:
-        """Apply logged changes. A column that the schema has gained since is null."""
+        """Apply logged changes, which have the window's own columns and types."""
         self._apply(self._tuples(changes), bytes(_cells(changes[OP_COLUMN], QType.CHAR)))
 
     def _apply(self, changes: Sequence[Row], ops: bytes | bytearray) -> None:
@@ -152,10 +158,7 @@ class Window:
         return applied, refusals
 
     def _tuples(self, table: Table) -> list[Row]:
-        cells = [
-            _cells(table.columns.get(column.name) or nulls(column.qtype, len(table)), column.qtype)
-            for column in self.schema.columns
-        ]
+        cells = [_cells(table[column.name], column.qtype) for column in self.schema.columns]
         return list(zip(*cells, strict=True))
 
     def _table(self, rows: Sequence[Row]) -> Table:

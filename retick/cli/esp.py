@@ -257,8 +257,10 @@ def subscribe(
     named_starts: dict[str, Start] = {"now": "now", "today": "today", "oldest": "oldest"}
     text_format = Xml() if delimiter is None else Delimited(checked_delimiter(delimiter))
     server = server_of(project, credentials, encrypt, key_file, ca_file, spare)
+    # Once subscribed, the tool waits out any failure. A wrong address should fail now.
+    plant, tables = server.describe(), _names(streams)
     request = Request(
-        tables=_names(streams),
+        tables=tables,
         syms=_names(syms),
         start=named_starts.get(start) or parse_date(start),
         base_data=True,
@@ -266,9 +268,10 @@ def subscribe(
         session=session,
         project=server.project,
         batching="interleaved",
+        # A request for rows as logged also covers tables that have been removed, which have no base data.
+        as_logged=set(tables or server.logged_tables()) <= plant.schema.keys(),
     )
     options = SubscribeOptions(request, text_format, is_verbose, commit_rows or 0, row_limit, is_once)
-    server.describe()  # Once subscribed, the tool waits out any failure. A wrong address should fail now.
     with Recorder(recording) if recording else nullcontext() as recorder, stop_requested() as stop:
         Subscription(server, options, sys.stdout.buffer, recorder).run(stop)
 

@@ -182,12 +182,24 @@ def test_a_snapshot_restores_the_window_and_its_place_with_new_columns_null(tmp_
 
 @pytest.mark.parametrize(
     ("schema", "complaint"),
-    [(schema_of(key_count=1), "the keys sym, venue"), (schema_of({**COLUMNS, "size": QType.INT}), "size")],
+    [
+        (schema_of(key_count=1), "the keys sym, venue"),
+        (schema_of({**COLUMNS, "size": QType.BOOLEAN}), "size"),
+    ],
 )
 def test_a_snapshot_refuses_a_schema_that_would_lose_its_values(tmp_path, schema, complaint):
     write_snapshot(tmp_path / "book", filled(("B", 1, 5, "x")), 1)
     with pytest.raises(DataError, match=complaint):
         read_snapshot(tmp_path / "book", schema)
+
+
+def test_a_snapshot_follows_a_dropped_column_and_a_type_that_holds_its_values(tmp_path):
+    write_snapshot(tmp_path / "book", filled(("B", 1, 5, "x"), ("A", 2, NULL, "")), 2)
+    columns = {"sym": COLUMNS["sym"], "venue": QType.FLOAT, "size": QType.INT}
+    rows = read_snapshot(tmp_path / "book", schema_of(columns))[0].rows()
+    assert (rows["venue"].data.tolist(), rows["size"].data.tolist()) == ([1, 2], [5, QType.INT.null])
+    with pytest.raises(DataError, match="column note"):
+        read_snapshot(tmp_path / "book", schema_of({**COLUMNS, "note": QType.LONG}))
 
 
 def test_a_snapshot_cut_or_changed_anywhere_is_found_damaged(tmp_path):

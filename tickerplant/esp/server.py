@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import datetime
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tickcore.errors import PeerError, UsageError
 from tickcore.ipc.address import Address, parse_address
 from tickcore.ipc.client import Client
 from tickcore.ipc.login import ANONYMOUS, Login
 from tickcore.publisher import Publisher
-from tickcore.subscriber.events import PlantInfo
+from tickcore.subscriber.events import Outline, PlantInfo
+from tickcore.subscriber.protocol import OUTLINE
+
+T = TypeVar("T")
 
 _PROJECT = re.compile(r"(?P<address>(?::?\w+://)?[^/]+)(?:/(?P<project>[^/]+/[^/]+))?/?")
 
@@ -34,12 +40,20 @@ class Server:
         return Client(address, self.login)
 
     def describe(self) -> PlantInfo:
+        return self._ask(lambda client: Publisher(client).describe(self.project))
+
+    def logged_tables(self) -> list[str]:
+        """Those of the schema, and any that have been removed from it."""
+        outline = self._ask(lambda client: client.call_json(OUTLINE, datetime.date.max.isoformat()))
+        return list(Outline.from_json(outline).ends)
+
+    def _ask(self, question: Callable[[Client], T]) -> T:
         """The first that answers."""
         failures = []
         for address in self.addresses:
             try:
                 with self.connect(address) as client:
-                    return Publisher(client).describe(self.project)
+                    return question(client)
             except PeerError as error:
                 failures.append(str(error))
         raise PeerError(" Also, ".join(failures))

@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
@@ -13,9 +13,10 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from tickcore.drift import conform, for_reading
 from tickcore.errors import PeerError
 from tickcore.fs import File
-from tickcore.schema import OP_COLUMN, Schema
+from tickcore.schema import OP_COLUMN, Schema, TableSchema
 from tickcore.subscriber import events
 from tickcore.subscriber.client import Subscriber
 from tickcore.values import Array, Table, Vector
@@ -24,6 +25,7 @@ from tickerplant.esp.server import Server
 from tickerplant.esp.text.buffers import Texts, joined
 from tickerplant.esp.text.writing import Format
 from tickerplant.publication import INSERT
+from tickerplant.windows import as_declared
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class Subscription:
         self._subscriber = Subscriber(server.addresses, options.request, connect=server.connect)
         self._schema: Schema = {}
         self._streams: list[str] = []
+        self._noted: set[TableSchema] = set()
         self._starts: events.Sequences = {}
         self._is_disconnected = False
         self._row_count = 0
@@ -81,11 +84,13 @@ class Subscription:
             case events.BaseRows(table, rows):
                 rows = rows.take(slice(self._allowed(len(rows))))
                 numbers = np.full(len(rows), self._starts.get(table, 0))
-                self._write({0: (table, rows, numbers)}, np.zeros(len(rows), np.int32))
+                self._write({0: (self._schema[table], rows, numbers)}, np.zeros(len(rows), np.int32))
             case events.BaseEnd(table, sequence):
                 self._mark(table, "e")
                 self._uncommitted[table] = sequence
                 self._commit()
+            case events.Batch():
+                self._deliver(events.Interleaved({0: event}, np.zeros(len(event.rows), np.int32)))
             case events.Interleaved():
                 self._deliver(event)
             case events.Checkpoint(sequences):
@@ -133,13 +138,15 @@ class Subscription:
             key: (np.arange(batch.start, batch.end) if batch.sequences is None else batch.sequences) + 1
             for key, batch in batches.items()
         }
+        shown = {key: self._as_shown(batch) for key, batch in batches.items()}
         written = dict.fromkeys(batches, 0)
         while len(order) and not self._is_done:
             count = self._allowed(min(step - self._uncommitted_rows, len(order)) if step > 0 else len(order))
             parts = {}
             for key, share in zip(*np.unique(order[:count], return_counts=True), strict=True):
                 span, batch = slice(written[key], written[key] + share), batches[key]
-                parts[key] = batch.table, batch.rows.take(span), numbers[key][span]
+                table, rows = shown[key]
+                parts[key] = table, rows.take(span), numbers[key][span]
                 written[key], self._uncommitted[batch.table] = span.stop, int(numbers[key][span.stop - 1])
             self._write(parts, order[:count])
             order = order[count:]
@@ -150,11 +157,26 @@ class Subscription:
             if written[key] == len(batch.rows):
                 self._uncommitted[batch.table] = batch.end
 
+    def _as_shown(self, batch: events.Batch) -> tuple[TableSchema, Table]:
+        """Rows of an earlier schema have today's columns in their places, and then those since dropped."""
+        if batch.schema is None:
+            return self._schema[batch.table], batch.rows
+        today = self._schema.get(batch.table, batch.schema)
+        table = for_reading(today, as_declared(batch.schema, today))
+        if table != today and table not in self._noted:
+            self._noted.add(table)
+            columns = ", ".join(f"{column.name} ({column.qtype.label})" for column in table.columns)
+            _log.warning("%s: rows logged under an earlier schema have the columns %s.", table.name, columns)
+        if OP_COLUMN not in batch.rows.columns:
+            table = replace(table, key_count=0)
+        logged = table.as_logged()
+        return table, conform(batch.rows, logged, logged.column_names, batch.day)
+
     def _allowed(self, row_count: int) -> int:
         limit = self._options.row_limit
         return row_count if limit is None else min(row_count, limit - self._row_count)
 
-    def _write(self, parts: dict[int, tuple[str, Table, Array]], order: Array) -> None:
+    def _write(self, parts: dict[int, tuple[TableSchema, Table, Array]], order: Array) -> None:
         """Each table is spelt at once, and the lines are then put in `order`, which has keys of `parts`."""
         self._row_count += len(order)
         self._is_done = self._row_count == self._options.row_limit
@@ -165,21 +187,21 @@ class Subscription:
             for key, run in groupby(order.tolist()):
                 table, rows, _ = parts[key]
                 start, recorded[key] = recorded[key], recorded[key] + len(list(run))
-                self._recorder.write(table, rows.take(slice(start, recorded[key])))
+                self._recorder.write(table.name, rows.take(slice(start, recorded[key])))
         lines = pa.concat_arrays([self._lines(*parts[key]) for key in sorted(parts)])
         if len(parts) > 1:
             lines = lines.take(np.argsort(np.argsort(order, kind="stable")))
         self._output.write(joined(lines).tobytes())
 
-    def _lines(self, table: str, rows: Table, numbers: Array) -> Texts:
+    def _lines(self, table: TableSchema, rows: Table, numbers: Array) -> Texts:
         options = self._options
         ops = np.full(len(rows), INSERT, np.uint8)
-        if self._schema[table].key_count:
+        if table.key_count:
             letters = rows[OP_COLUMN]
             assert isinstance(letters, Vector)
             ops = letters.data
         is_numbered = options.is_verbose and options.request.session is not None
-        return options.format.lines(self._schema[table], rows, ops, numbers if is_numbered else None)
+        return options.format.lines(table, rows, ops, numbers if is_numbered else None)
 
     def _mark(self, table: str, op: str) -> None:
         if self._options.is_verbose:

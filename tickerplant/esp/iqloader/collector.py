@@ -62,6 +62,12 @@ class Collector:
         part.after = replace(part.after, sequence=sequence)
         return part
 
+    def use_layout(self, stream: str, layout: Layout) -> None:
+        """For the rows that follow. A load has one layout for each table, so a change ends it."""
+        if layout != self.layouts[stream] and stream in self._parts:
+            self.flush()
+        self.layouts[stream] = layout
+
     def add_base(self, stream: str, rows: Table) -> None:
         """A window's state goes into one load, however large, so that the table never holds part of it."""
         self._write(stream, Verb.INSERT, rows)

@@ -1,21 +1,31 @@
-"""Follows the tickerplant from the checkpoints on, through restarts, promotions and added columns."""
+"""Follows the tickerplant from the checkpoints on, through restarts, promotions and schema changes."""
 
 import logging
 import threading
 from collections.abc import Callable, Collection
 
 from tickcore.clock import Clock
-from tickcore.errors import PeerError
-from tickcore.schema import TableSchema
+from tickcore.errors import DataError, PeerError, UsageError
+from tickcore.schema import Schema, TableSchema
 from tickcore.subscriber import events
 from tickcore.subscriber.client import Subscriber
 from tickerplant.esp.iqloader.archiver import Archiver
 from tickerplant.esp.iqloader.collector import STATE, Collector
 from tickerplant.esp.iqloader.layout import Layout
 from tickerplant.esp.iqloader.options import Options
+from tickerplant.esp.iqloader.targets.base import CHECKPOINTS
 from tickerplant.esp.server import Server
+from tickerplant.windows import as_declared
 
 logger = logging.getLogger(__name__)
+
+
+def check_streams(streams: Collection[str], schema: Schema) -> None:
+    if unknown := [stream for stream in streams if stream not in schema]:
+        raise UsageError(
+            f"the tickerplant has no stream {unknown[0]}. It has {', '.join(schema)}. Take it out of the "
+            "loader's file or, to archive the rest of its rows, put it back in the schema."
+        )
 
 
 class Follower:
@@ -38,6 +48,9 @@ class Follower:
         self._stop, self._clock = stop, clock
         self._heard_at_s = clock.monotonic_s()
         self._is_in_base = self._is_done = False
+        self._schema: Schema = {}
+        self._layouts: dict[str, Layout] = {}
+        """Of the streams as they are defined now."""
 
     def run(self) -> None:
         while not (self._is_done or self._stop.is_set()):
@@ -65,7 +78,7 @@ class Follower:
         epoch = next((self._collector.checkpoints[stream].epoch for stream in asked), None)
         resume, project = events.Position(asked, epoch), self._server.project
         request = events.Request(
-            tuple(streams), resume=resume, base_data=True, synced_only=True, project=project
+            tuple(streams), resume=resume, base_data=True, synced_only=True, project=project, as_logged=True
         )
         is_connected = self._is_in_base = False
         with Subscriber(self._server.addresses, request, self._server.connect) as subscriber:
@@ -88,8 +101,10 @@ class Follower:
         """Move the checkpoints to the tickerplant's epoch. False if it has lost archived rows."""
         collector, position = self._collector, connected.position
         collector.epoch = position.epoch or ""
-        for stream in position.sequences:
-            collector.layouts[stream] = self._layout_of(connected.plant.schema[stream])
+        self._schema = connected.plant.schema
+        check_streams(position.sequences, self._schema)
+        self._layouts = {stream: self._layout_of(self._schema[stream]) for stream in position.sequences}
+        collector.layouts |= self._layouts
         lost = {stream: end - position.sequences[stream] for stream, end in asked.items()}
         for stream, count in lost.items():
             if count and collector.modes[stream] == STATE:
@@ -109,10 +124,23 @@ class Follower:
         collector.flush()
         return not any(lost.values())
 
+    def _logged_layout(self, logged: TableSchema) -> Layout:
+        """For rows from before their table lost or retyped a column."""
+        table = as_declared(logged, self._schema[logged.name])
+        layout, keys = self._layout_of(table), self._layouts[table.name].keys
+        if {field.source for field in layout.keys} != {field.source for field in keys}:
+            raise DataError(
+                f"the window {table.name} had other keys when some of its changes were logged. To archive it "
+                f"afresh, drop the table {layout.destination} and delete its row in "
+                f"{CHECKPOINTS.destination}."
+            )
+        return layout
+
     def _take(self, event: events.Event) -> None:
         collector = self._collector
         match event:
-            case events.Batch(stream, rows, _, end):
+            case events.Batch(stream, rows, _, end, schema=logged):
+                collector.use_layout(stream, self._logged_layout(logged) if logged else self._layouts[stream])
                 collector.add(stream, rows, end)
             case events.BaseStart(stream):
                 self._is_in_base = True

@@ -18,7 +18,7 @@ from tickerplant.esp.iqloader.archiver import Archiver
 from tickerplant.esp.iqloader.cells import Speller
 from tickerplant.esp.iqloader.collector import HISTORY, STATE, STREAM, Collector
 from tickerplant.esp.iqloader.config import Config
-from tickerplant.esp.iqloader.follower import Follower
+from tickerplant.esp.iqloader.follower import Follower, check_streams
 from tickerplant.esp.iqloader.layout import Abilities, Layout, fields_of
 from tickerplant.esp.iqloader.options import Options
 from tickerplant.esp.iqloader.spool import Spool, Verb
@@ -88,8 +88,7 @@ def archive(
 ) -> Report:
     """Archive what there is, and with `options.follows` what comes, until `stop` is set."""
     plant = server.describe()
-    if unknown := [stream for stream in config.streams if stream not in plant.schema]:
-        raise UsageError(f"the tickerplant has no stream {unknown[0]}. It has {', '.join(plant.schema)}.")
+    check_streams(config.streams, plant.schema)
     with _opened(config, options, fs, clock) as (target, spool, archiver):
         if archiver.take_up_waiting():
             logger.warning("Some intermediate files cannot be used. Their rows will be fetched again.")

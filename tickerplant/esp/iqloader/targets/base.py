@@ -238,8 +238,9 @@ class Target(ABC):
                 if (cell := row[place]) is not None and not fits(cell):
                     raise DataError(
                         f"the column {field.name} of {layout.destination} is {type_names[field.name]}, which "
-                        f"would round {cell}. Change its type to {self.types[field.kind]} with ALTER TABLE, "
-                        "and run again: the loader goes on from its last commit."
+                        f"would round {cell[:100]} or misread it. Change its type to "
+                        f"{self.types[field.kind]} with ALTER TABLE, or rename it so that the loader adds a "
+                        "new one. Then run again: the loader goes on from its last commit."
                     )
 
     def _apply_file(self, part: Part, verb: Verb, path: Path, delimiters: Delimiters) -> None:

@@ -1,4 +1,4 @@
-"""Column types into which a database rounds a value without a word.
+"""Column types into which a database rounds or misreads a value, often without a word.
 
 A table has one when the stream's column has changed its type, or when the table was made by hand. The loader
 goes on with it for as long as the values fit. A precision that someone declared, as in DECIMAL(10,2) or
@@ -19,6 +19,10 @@ Fits: TypeAlias = Callable[[str], bool]
 _WHOLE = {Kind.SHORT, Kind.INT, Kind.LONG}
 _FLOATS = {Kind.REAL, Kind.FLOAT}
 _INSTANTS = {Kind.MICROS, Kind.NANOS}
+_TEXTS = {Kind.NAME, Kind.TEXT}
+_DATED = {Kind.DATE, *_INSTANTS}
+_INTEGER = r"u?(tiny|small|big|huge)?int(eger|\d)?"
+_NUMBER = rf"{_INTEGER}|real|double|float[48]?|bool(ean)?"
 
 
 def _fits_a_real(cell: str) -> bool:
@@ -30,11 +34,15 @@ def _fits_a_real(cell: str) -> bool:
 
 _RULES: list[tuple[str, set[Kind], Fits]] = [
     (r"bool(ean)?", _WHOLE | _FLOATS, lambda cell: float(cell) in (0, 1)),
-    (r"u?(tiny|small|big|huge)?int(eger|\d)?", _FLOATS, lambda cell: float(cell).is_integer()),
+    (_INTEGER, _FLOATS, lambda cell: float(cell).is_integer()),
     (r"real|float4?", {Kind.INT, Kind.LONG, Kind.FLOAT}, _fits_a_real),
     (r"double|float8", {Kind.LONG}, lambda cell: float(cell) == int(cell)),
     (r"date", _INSTANTS, lambda cell: not cell[len("2024-01-02 ") :].strip("0:.")),
     (r"timestamp(_s|(tz)?\(0\))", _INSTANTS, lambda cell: not cell.partition(".")[2].strip("0")),
+    (rf"{_INTEGER}|double|float8", _TEXTS, lambda cell: bool(re.fullmatch(r"0|-?[1-9]\d{0,14}", cell))),
+    (_NUMBER, {*_TEXTS, *_DATED, Kind.DURATION, Kind.GUID}, lambda _: False),
+    (r"date|timestamp.*|uuid", {*_WHOLE, *_FLOATS, Kind.BOOLEAN, Kind.DURATION}, lambda _: False),
+    (r"interval", {*_WHOLE, *_FLOATS, *_DATED, Kind.BOOLEAN}, lambda _: False),
 ]
 
 
