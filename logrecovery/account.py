@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hdb.manifest import SourceLog
 from tickcore.log.findings import Finding
 from tickcore.log.reader import LogReader
-from tickcore.sequences import UNNAMED, Span, Spans, overlap, union
+from tickcore.sequences import UNNAMED, Span, Spans, overlap, row_count_in, union
 
 
 @dataclass
@@ -25,6 +25,13 @@ class Found:
     @classmethod
     def of(cls, finding: Finding) -> Found:
         return cls(finding.kind.name, finding.table, str(finding), finding.to_json())
+
+
+class Pass(NamedTuple):
+    """Where the reading of one log was to begin, and how many rows it gave from there, before filters."""
+
+    starts: Mapping[str, int]
+    row_counts: Counter[str]
 
 
 @dataclass
@@ -44,24 +51,24 @@ class Account:
     lost: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, reader: LogReader, logs: list[SourceLog], starts: Sequence[Mapping[str, int]]) -> Account:
-        """`starts` has, for each log that the reader read, where it was told to begin."""
+    def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[Pass]) -> Account:
+        """`passes` has one for each log that the reader read."""
         account = cls(logs)
         account.note(reader.findings)
-        for log, start in zip(reader.logs, starts, strict=True):
+        for log, (start, row_counts) in zip(reader.logs, passes, strict=True):
             account.byte_count += log.read_bytes
             account.record_count += log.record_count
             numbered = log.sidecar.tables if log.sidecar else []
             for name in {*numbered, *(name for name, rows in log.ranges.items() if rows)}:
                 spans: Sequence[Span | None] = [None]
                 if log.sidecar and name in numbered:
-                    read = log.ranges.get(name, range(0))
-                    spans = own = log.sidecar.spans(name, start.get(name, 0), read.stop)
-                    account.lost[name] += own[-1].end - read.start if name in log.ranges else 0
+                    spans = own = log.sidecar.spans(
+                        name, start.get(name, 0), log.ranges.get(name, range(0)).stop
+                    )
+                    account.lost[name] += (row_count_in(own) - row_counts[name]) * (name in log.ranges)
                 account.spans.setdefault(name, []).extend(spans)
         for name, counts in reader.counts.items():
             account.records[name], account.rejects[name] = counts.records, counts.rejected_records
-            account.lost[name] -= counts.logged_rows
         account.lost = +account.lost
         return account
 

@@ -10,13 +10,15 @@ import datetime
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from hdb.database import Database
 from hdb.intraday_manifest import IntradayManifest
+from hdb.manifest import Origin
 from hdb.store import Store
 from logrecovery.account import Account
-from logrecovery.days import DayLogs
+from logrecovery.days import DayLogs, Log
 from logrecovery.hours import hours_of
 from logrecovery.selection import Selection
 from tickcore.errors import RetickError
@@ -64,7 +66,16 @@ def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mappin
         name: x for name, x in day.spans().items() if leading_count(x, others.get(name, ())) is not None
     }
     at_hand = all_spans([logged, others])
-    needed = {name: x for name, x in origins.items() if without(x.spans, at_hand.get(name, ()))}
+    is_sound = cache(Log.is_sound)
+
+    def is_needed(name: str, origin: Origin) -> bool:
+        if without(origin.spans, at_hand.get(name, ())):
+            return True
+        left = {name: without(origin.spans, others.get(name, ()))}
+        holders = [log for log in day.logs if overlaps(left, log.spans())]
+        return day.has_ended(None) and not origin.lost_count and not all(map(is_sound, holders))
+
+    needed = {name: origin for name, origin in origins.items() if is_needed(name, origin)}
     if not (day.is_numbered and needed):
         return None
     every = all_spans([{name: origin.spans for name, origin in origins.items()}, at_hand])

@@ -113,7 +113,7 @@ class Publisher:
 
     def _verdict(self, name: str, origin: Origin) -> Verdict:
         row_count = self._replayed.tables[name].row_count
-        is_logged = bool(row_count or self._replayed.account.records[name])
+        is_logged = bool(row_count or self._replayed.account.records[name] or origin.lost_count)
         verdict = judge(self._existing[name], origin, row_count, is_logged, self._replayed.day)
         return Verdict.WRITE if verdict is Verdict.ONLY_IF_SAME and self._parameters.replace else verdict
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hdb.manifest import SourceLog
-from logrecovery.account import Account
+from logrecovery.account import Account, Pass
 from logrecovery.days import DayLogs, Log
 from logrecovery.domain import Domain, Interner
 from logrecovery.kept import Kept
@@ -89,7 +90,7 @@ class Replay:
         """The runs of each table that has rows, by the series of logs that they came from."""
         self.passed_over: set[Log] = set()
         self.skipped: list[Log] = []
-        self._starts: list[dict[str, int]] = []
+        self._passes: list[Pass] = []
         self._stem_count = 0
         self._series: object = None
         self._parameters = parameters
@@ -156,7 +157,7 @@ class Replay:
             for log, self._series in day.series().items():
                 sources.append(self._read_log(log, _first_new_rows(log, held), gauges))
                 held = all_spans([held, log.spans()])
-        account = Account.of(self._reader, sources, self._starts)
+        account = Account.of(self._reader, sources, self._passes)
         if self._hook:
             account.thinned |= self._hook.thinned
         for log in self.skipped:
@@ -194,13 +195,12 @@ class Replay:
     def _replay_source(self, log: Log, source: LogSource, start: dict[str, int], gauges: Gauges) -> str:
         """Gives the digest of what was read."""
         earlier_findings = len(self._reader.findings)
-        blocks = map(gauges.count, self._reader.blocks(source, start, ordered=self._hook is not None))
+        blocks = map(gauges.count, self._blocks(source, start))
         if self._hook:
             for tables in self._hook.blocks(blocks, self._parameters.block_size):
                 self._flush(log, tables)
         else:
             overlap(blocks, lambda block: self._flush(log, block.columns))
-        self._starts.append(start)
         # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
         findings = self._reader.findings[earlier_findings:]
         torn = [finding.start_bytes for finding in findings if finding.kind is Kind.TORN_TAIL]
@@ -209,6 +209,18 @@ class Replay:
             if torn or start
             else self._reader.logs[-1].digest
         )
+
+    def _blocks(self, source: LogSource, start: dict[str, int]) -> Iterator[Block]:
+        """Only with a `start` do blocks have runs, and only without are the reader's counts those wanted."""
+        before, row_counts = self._logged_rows(), Counter[str]()
+        for block in self._reader.blocks(source, start, ordered=self._hook is not None):
+            for run in block.runs if start else ():
+                row_counts[run.table] += run.end - run.start
+            yield block
+        self._passes.append(Pass(start, row_counts if start else self._logged_rows() - before))
+
+    def _logged_rows(self) -> Counter[str]:
+        return Counter({name: counts.logged_rows for name, counts in self._reader.counts.items()})
 
     def _flush(self, log: Log, block: Mapping[str, Columns]) -> None:
         for name, columns in block.items():

@@ -257,7 +257,7 @@ class Trial:
             self._note(log.name)
             for row in self._logged():
                 row.is_damaged |= row.date == date
-                row.is_destroyed |= row.id in ids and not row.saved
+                row.is_destroyed |= row.id in ids and row.saved != "hdb"
             self.dice.choice([self.recover, self.publish, lambda: self.servers.restart("rdb")])()
 
     def step_the_clock_briefly(self):
