@@ -150,6 +150,7 @@ class _TableExport:
         try:
             if not (files := self._source.stamp(date)):
                 return
+            self._source.row_count(date)  # A loss may come to light with no change to the files.
             # A symbol that is renamed in `sym` changes no file of the partition.
             rows = _hash(files, self._source.known_syms(date), self._row_group_rows)
             stamps = {_SHAPE_KEY: shape, _ROWS_KEY: rows}

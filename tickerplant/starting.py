@@ -55,7 +55,7 @@ def begin(
     return Beginning(
         Position(sequences, plant.ledger.epoch, day, interval),
         {table: number for table, number in kept.items() if number < asked[table]},
-        base_tables if request.base_data else [],
+        [table for table in base_tables if request.base_data and table in plant.schema],
     )
 
 
