@@ -20,6 +20,7 @@ from hdb.database import Database
 from hdb.sources import StoredSource
 from hdb.stage import hold_lock
 from tickcore.arrow.forms import ENCODED, TYPE_KEY
+from tickcore.drift import TypeConflict
 from tickcore.errors import DataError, UsageError
 from tickcore.fs import DISK, PRIVATE_FOLDER, File, FileSystem
 from tickcore.qtypes import from_q_date, to_q_date
@@ -64,10 +65,18 @@ def export(
     for name in tables or database:
         with hold_lock(fs, out, name):
             try:
-                _TableExport(fs, out, database[name].with_dropped_columns(), row_group_rows).run(days, done)
+                source = database[name].with_dropped_columns()
+                if days and _holds_only(out / name, days):
+                    source = source.for_dates(lambda dates: [x for x in dates if from_q_date(x) in days])
+                _TableExport(fs, out, source, row_group_rows).run(days, done)
             except DataError as error:
                 done.problems.append(str(error))
     return done
+
+
+def _holds_only(table: Path, days: Collection[datetime.date]) -> bool:
+    """Whether no other date has been exported, whose file would have to share their types."""
+    return {folder.name.partition("=")[2] for folder in table.glob("*=*")} <= set(map(str, days))
 
 
 class _Sink(io.RawIOBase):
@@ -163,7 +172,8 @@ class _TableExport:
         except Misfit:
             raise
         except DataError as error:
-            done.problems.append(f"{name} was not written: {error}")
+            remedy = " Export them with --date, to a folder of their own." * isinstance(error, TypeConflict)
+            done.problems.append(f"{name} was not written: {error}{remedy}")
 
     def _write(
         self, path: Path, schema: pa.Schema, stamps: dict[bytes, bytes], pieces: Iterable[Table]

@@ -55,10 +55,6 @@ class Log:
     def history(self) -> str:
         return self.sidecar.lineage.current if self.sidecar and self.sidecar.lineage else UNNAMED
 
-    def spans(self) -> dict[str, Spans]:
-        sidecar = self.sidecar
-        return {name: sidecar.spans(name) for name in sidecar.tables} if sidecar and self.is_numbered else {}
-
     def is_named_as(self, earlier: SourceLog) -> bool:
         return (earlier.name.removesuffix(".gz"), earlier.history) == (self.plain_name, self.history)
 
@@ -119,11 +115,18 @@ class DayLogs:
 
     @property
     def is_numbered(self) -> bool:
-        return all(log.is_numbered for log in self.logs)
+        """On the day of an upgrade from 0.1.0, the later logs vouch for the earlier ones' numbers."""
+        is_upgraded = any(x.lineage and x.lineage.forks[0][0] == UNNAMED for x in self.sidecars)
+        return all(log.is_numbered or (is_upgraded and log.sidecar) for log in self.logs)
+
+    def spans_of(self, log: Log) -> dict[str, Spans]:
+        sidecar = log.sidecar
+        is_known = sidecar and (log.is_numbered or self.is_numbered)
+        return {name: sidecar.spans(name) for name in sidecar.tables} if sidecar and is_known else {}
 
     def spans(self) -> dict[str, Spans]:
         """The rows of the logs that number them."""
-        return all_spans(log.spans() for log in self.logs)
+        return all_spans(map(self.spans_of, self.logs))
 
     def bounds(self) -> dict[str, Spans]:
         """Empty spans at the ends of each table's day, which show a missing first or last log."""

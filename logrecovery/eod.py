@@ -75,6 +75,7 @@ class Recovery:
         self.selection = Selection(parameters)
         self.fs = fs
         self.store = Store(parameters.hdb_directory, fs)
+        self.last_listed: list[DayLogs] = []
         self._remote = source
         self._progress = progress
         self._clock = clock
@@ -111,7 +112,8 @@ class Recovery:
         folder = self.parameters.log_directory
         if not self._remote and folder and not folder.exists():
             return []
-        return by_date(self._logs())
+        self.last_listed = by_date(self._logs())
+        return self.last_listed
 
     def due_days(self) -> list[DayLogs]:
         ended = {day.date for day in self.watched_days() if day.has_ended(self.today())}

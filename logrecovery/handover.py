@@ -16,6 +16,7 @@ from typing import Any
 
 from hdb.database import Database
 from hdb.intraday_manifest import intraday_dates, manifest_path
+from hdb.losses import read_accepted
 from hdb.snapshot import parts_of
 from logrecovery.parameters import RecoveryParameters
 from tickcore import tiers
@@ -239,6 +240,8 @@ class Notifier:
         served = [part.to_json() for part in dict.fromkeys(parts)]
         answers = []
         _call_each(rdbs, lambda rdb: answers.append((rdb.name, _link(rdb).call_json(tiers.TRIM, served))))
+        if accepted := tiers.accepted_to_json(read_accepted(self._parameters.hdb_directory) if rdbs else {}):
+            _call_each(rdbs, lambda rdb: _link(rdb).call_json(tiers.ACCEPTED, accepted))
         for name, answer in answers:
             done.trimmed_row_count += answer["trimmed_rows"]
             done.kept += [f"RDB {name}: {reason}" for reason in answer["kept"]]

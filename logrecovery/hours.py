@@ -129,10 +129,11 @@ def _place(name: LogName) -> tuple[str, int]:
 
 
 def _redefined(hour: Hour, schema: Schema) -> Iterator[str]:
-    """With a sidecar, columns may come and go. Without, the schema says how the log is to be read."""
+    """With a sidecar, columns may come and go, but for `sym`, by which the committed rows are laid out."""
     for name, table in hour.schema.items():
         now = schema.get(name, table)
-        if retyped(table, now) if hour.is_numbered and not hour.account.rejects[name] else now != table:
+        is_adaptable = hour.is_numbered and not hour.account.rejects[name] and table.has_syms == now.has_syms
+        if retyped(table, now) if is_adaptable else now != table:
             yield name
     yield from (name for name in +hour.account.rejects if name in schema and name not in hour.schema)
 
@@ -141,11 +142,11 @@ def first_irreplaceable(hours: Sequence[Hour], day: DayLogs) -> Hour | None:
     """The first hour whose rows the logs cannot be shown to hold: by its bytes, or by spans and checksums."""
     # Rows in an open log would be served by no tier until it was sealed.
     usable = [log for log in day.logs if day.has_ended(None) or (log.is_interval and day.is_closed(log))]
-    spans, is_sound = all_spans(log.spans() for log in usable), cache(Log.is_sound)
+    spans, is_sound = all_spans(map(day.spans_of, usable)), cache(Log.is_sound)
 
     def is_in_numbered_logs(hour: Hour) -> bool:
         own = {name: hour.account.spans_of(name) for name in hour.account.spans}
-        holders = (log for log in usable if overlaps(own, log.spans()))
+        holders = (log for log in usable if overlaps(own, day.spans_of(log)))
         return hour.is_numbered and is_within(own, spans) and all(map(is_sound, holders))
 
     def is_in_its_log(hour: Hour) -> bool:

@@ -72,7 +72,7 @@ def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mappin
         if without(origin.spans, at_hand.get(name, ())):
             return True
         left = {name: without(origin.spans, others.get(name, ()))}
-        holders = [log for log in day.logs if overlaps(left, log.spans())]
+        holders = [log for log in day.logs if overlaps(left, day.spans_of(log))]
         return day.has_ended(None) and not origin.lost_count and not all(map(is_sound, holders))
 
     needed = {name: origin for name, origin in origins.items() if is_needed(name, origin)}

@@ -137,12 +137,15 @@ class Publisher:
             f"{self._stage.folder / name} already holds {existing.row_count:,} rows from {source}, and they "
             f"differ from the {self._replayed.tables[name].row_count:,} recovered now."
         )
-        can_merge = existing.origin and existing.origin.spans and self._replayed.day.is_numbered
-        merge = " Or give --merge (merge:1b) to keep its rows and add the others."
-        return RetickError(
-            f"{held} Nothing was changed. Give --replace (in a parameter file, replace:1b) to replace the "
-            f"table; the old one is kept aside.{merge if can_merge and not self._parameters.merge else ''}"
+        remedy = (
+            "Give --replace (in a parameter file, replace:1b) to put these rows in the place of its own; "
+            "the old table is kept aside."
         )
+        if self._parameters.merge:
+            remedy = f"They cannot be merged, as nothing says which rows they share. {remedy}"
+        elif existing.origin and existing.origin.spans and self._replayed.day.is_numbered:
+            remedy += " Or give --merge (merge:1b) to keep its rows and add the others."
+        return RetickError(f"{held} Nothing was changed. {remedy}")
 
     def _write(self, names: Collection[str]) -> None:
         if not names:

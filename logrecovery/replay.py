@@ -155,14 +155,14 @@ class Replay:
         sources = []
         with closing(self._aside):
             for log, self._series in day.series().items():
-                sources.append(self._read_log(log, _first_new_rows(log, held), gauges))
-                held = all_spans([held, log.spans()])
+                sources.append(self._read_log(log, _first_new_rows(log, day.spans_of(log), held), gauges))
+                held = all_spans([held, day.spans_of(log)])
         account = Account.of(self._reader, sources, self._passes)
         if self._hook:
             account.thinned |= self._hook.thinned
         for log in self.skipped:
             account.thinned |= self.schema.keys()
-            for name, spans in log.spans().items():
+            for name, spans in day.spans_of(log).items():
                 account.spans.setdefault(name, []).extend(spans)
         return account
 
@@ -230,10 +230,10 @@ class Replay:
                 self.passed_over.add(log)
 
 
-def _first_new_rows(log: Log, held: Mapping[str, Spans]) -> dict[str, int]:
+def _first_new_rows(log: Log, logged: Mapping[str, Spans], held: Mapping[str, Spans]) -> dict[str, int]:
     """For each table that has rows in both, where the log's others begin."""
     starts = {}
-    for name, spans in log.spans().items():
+    for name, spans in logged.items():
         if (held_count := leading_count(spans, held.get(name, ()))) is None:
             raise RetickError(
                 f"some rows of {name} in {log.source.name} are saved already, and some before them are not. "

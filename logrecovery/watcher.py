@@ -20,9 +20,11 @@ from logrecovery.parameters import RecoveryParameters
 from logrecovery.process import Operator, Outcome, mail_report, mailing_failure
 from logrecovery.report import Report
 from logrecovery.schedule import cron, every
+from logrecovery.succession import Succession
 from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.errors import ExitCode, RetickError
-from tickcore.ipc.service import Service
+from tickcore.ipc.service import CLEAR, Service
+from tickcore.ipc.users import Right
 from tickcore.qtypes import date_name
 from tickcore.tiers import HDB, INTRADAY_HDB
 
@@ -42,6 +44,7 @@ class Watcher:
         self._parameters = parameters
         self._clock = clock
         self._operator = Operator(parameters, clock=clock)
+        self.succession = Succession(parameters.hdb_directory, parameters.name, self._operator.recovery.fs)
         self._notifier = Notifier(parameters, clock)
         self._intraday = Intraday(self._operator.recovery) if parameters.mode == "intraday" else None
         if self._intraday is None and parameters.schedule:
@@ -93,6 +96,7 @@ class Watcher:
                 yield from map(Outcome, iter(self._intraday.step, None))
             else:
                 yield from (Outcome(Report([recovery.recover(day)])) for day in recovery.due_days())
+            self.succession.look_at(recovery.last_listed)
         except (RetickError, OSError) as error:
             yield Outcome(error=str(error))
 
@@ -203,6 +207,7 @@ class Watcher:
 
     def _problems(self) -> list[str]:
         problems = [*self._run_faults, *self._clear_faults, *self._hand_over.failures]
+        problems += self.succession.problems(self._parameters.port)
         folder = None if self._parameters.ls_process else self._parameters.log_directory
         if folder and not folder.exists():
             problems.append(f"{folder} does not exist. Start the tickerplant, or check logDirectory")
@@ -232,7 +237,9 @@ def watch(parameters: RecoveryParameters, clock: Clock = SYSTEM_CLOCK) -> int:
     """Run until SIGTERM or Ctrl-C."""
     with suppress(KeyboardInterrupt), mailing_failure(parameters):
         watcher = Watcher(parameters, clock)
-        with Service("DS_LOG_RECOVERY", parameters, watcher.status).in_background():
+        service = Service("DS_LOG_RECOVERY", parameters, watcher.status)
+        service.calls.add_json(CLEAR, Right.ADMIN, lambda _: watcher.succession.clear())
+        with service.in_background():
             while True:
                 clock.sleep(min(watcher.tick(), _LONGEST_SLEEP_S))
     return ExitCode.CLEAN

@@ -23,7 +23,7 @@ from tickcore.schema import TableSchema
 from tickcore.sequences import UNNAMED, Lineage, Sequences
 from tickcore.subscriber import events
 from tickcore.subscriber.events import Outline
-from tickcore.tiers import RDB, Holding, Holdings, stale
+from tickcore.tiers import RDB, Accepted, Holding, Holdings, stale
 from tickcore.values import Value
 from tickquery.limits import Budget
 from tickquery.tier import Reader, Tier
@@ -59,6 +59,8 @@ class LiveDatabase(Tier):
             match event:
                 case events.Batch():
                     self._append(event, self._outline.lineage if self._outline else Lineage())
+                case events.Lost() if self._outline:
+                    self._tables[event.table].skip(event, self._outline.lineage)
                 case events.Connected():
                     self._connect(event)
                 case events.CaughtUp():
@@ -143,21 +145,28 @@ class LiveDatabase(Tier):
         is_owed = table.is_numbered and not day.gap and not day.has_reached(day.logged_end)
         return is_owed and day.end < self._starts.get(table.name, 0)
 
-    def replayed(self, batch: events.Batch, lineage: Lineage) -> None:
+    def replayed(self, event: events.Batch | events.Lost, lineage: Lineage, date: datetime.date) -> None:
         with self._changed:
-            self._append(batch, lineage)
+            if isinstance(event, events.Lost):
+                self._tables[event.table].skip(event, lineage, date)
+            else:
+                self._append(event, lineage)
             self._note_change()
 
-    def give_up(self, date: datetime.date, reason: str) -> None:
+    def give_up(self, date: datetime.date, is_excused: bool) -> None:
         """Whatever is left of a date's backlog must come from another tier."""
         with self._changed:
             for table, day in self._days():
                 if day.date == date and self._is_backlog(table, day):
-                    log.warning(
-                        "%s of %s is not saved, and is not replayed: %s", table.name, date_name(date), reason
-                    )
-                    day.gap = reason
+                    log.warning("%s of %s is not saved, and is not replayed", table.name, date_name(date))
+                    day.skip_to(day.logged_end)
+                    day.is_excused = is_excused
             self._note_change()
+
+    def excuse(self, accepted: Accepted) -> None:
+        with self._changed:
+            for table, day in self._days():
+                day.is_excused |= day.lacks_rows and (table.name, day.date) in accepted
 
     def trim(self, saved: Iterable[Holding]) -> dict[str, Any]:
         with self._changed:
@@ -256,7 +265,9 @@ class LiveDatabase(Tier):
         with self._changed:
             views = self._views(cut)
             tables = {
-                name: LiveTable(table.schema, views[name], cut is not None)
+                name: LiveTable(
+                    table.schema, views[name], cut is not None, "" if cut is not None else table.shortfall()
+                )
                 for name, table in self._tables.items()
                 if table.schema
             }
@@ -323,7 +334,13 @@ class LiveDatabase(Tier):
                 "lag_rows": sum(day.due_end - max(day.start, day.end) for day in days if not day.gap),
                 "sequences": ends,
                 "unfit_total": self._unfit_count,
-                "problems": [*problems, *self._gaps(), *self._only_here(), *_growth(overdue)],
+                "problems": [
+                    *problems,
+                    *self._gaps(),
+                    *filter(None, (x.shortfall() for x in self._tables.values())),
+                    *self._only_here(),
+                    *_growth(overdue),
+                ],
             }
 
 

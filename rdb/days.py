@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from rdb.blocks import Block, Domain, Stored
 from tickcore.drift import conform, of_day
+from tickcore.errors import QError
 from tickcore.qtypes import QType, date_name, to_q_date
 from tickcore.schema import SYM, TableSchema
 from tickcore.sequences import UNNAMED
@@ -30,7 +31,9 @@ class Day:
         self.is_past = False
         self.gap = ""
         """Why rows are missing, if any are."""
-        self._saved_end = first
+        self.is_excused = False
+        """Whether someone has agreed to do without the rows that it lacks."""
+        self._saved_end = self._skipped_end = first
         self._blocks: tuple[Block, ...] = ()
         self._domains: dict[str, Domain] = defaultdict(Domain)
 
@@ -43,7 +46,7 @@ class Day:
 
     @property
     def start(self) -> int:
-        return min(self._saved_end, self.due_end)
+        return min(max(self._saved_end, self._skipped_end), self.due_end)
 
     @property
     def due_end(self) -> int:
@@ -55,7 +58,18 @@ class Day:
 
     @property
     def is_spent(self) -> bool:
-        return self.is_final and self.start == self.due_end
+        return self.is_final and self._saved_end >= self.due_end
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether some of its unsaved rows will never come."""
+        return self._skipped_end > self._saved_end or bool(self.gap and not self.has_reached(self.due_end))
+
+    def skip_to(self, sequence: int) -> None:
+        """Some rows before `sequence` cannot be had, so another tier must give all of those."""
+        if sequence > self.end:
+            self.end = self._skipped_end = sequence
+            self._free()
 
     def append(self, schema: TableSchema, rows: Table, numbers: Array | None, end: int) -> None:
         """Add the rows from `self.end` to `end`: all, or under a filter those with these `numbers`."""
@@ -104,7 +118,10 @@ class Day:
             self.logged_end = min(self.logged_end, sequence)
             self._blocks = tuple(block.cut_at(sequence) for block in self._blocks if block.first < sequence)
             self.end, self.first = sequence, min(self.first, sequence)
-            self._saved_end = min(self._saved_end, sequence)
+            self._saved_end, self._skipped_end = (
+                min(self._saved_end, sequence),
+                min(self._skipped_end, sequence),
+            )
 
     def view(self, start: int, end: int, syms: frozenset[bytes] | None = None) -> DayView:
         return DayView(self.date, self.schema, self._blocks, self._domains, start, end, syms)
@@ -148,15 +165,19 @@ class DayView:
 class LiveTable(TableSource):
     """Views end to end. For a gateway they are partitions by date; for other clients, one table, as in q."""
 
-    def __init__(self, schema: TableSchema, views: Sequence[DayView], is_dated: bool) -> None:
+    def __init__(
+        self, schema: TableSchema, views: Sequence[DayView], is_dated: bool, refusal: str = ""
+    ) -> None:
         self.schema = schema if is_dated else schema_for(schema, _latest_schema(views))
         self.dates = sorted({to_q_date(view.date) for view in views}) if is_dated else None
-        self._views = views
+        self._views, self._refusal = views, refusal
 
     def schema_on(self, date: int) -> TableSchema | None:
         return _latest_schema(self._of(date))
 
     def _of(self, date: int | None) -> list[DayView]:
+        if self._refusal:
+            raise QError(self._refusal)
         return [view for view in self._views if date in (None, to_q_date(view.date))]
 
     def row_count(self, date: int | None) -> int:

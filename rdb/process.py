@@ -11,7 +11,7 @@ from rdb.upstream import Upstream
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.service import Service, serve
 from tickcore.ipc.users import Right
-from tickcore.tiers import TRIM, Holding
+from tickcore.tiers import ACCEPTED, TRIM, Holding, accepted_from_json
 from tickquery.tier import tier_service
 
 
@@ -20,6 +20,10 @@ class Rdb:
         self._upstream = Upstream(parameters)
         self.service: Service = tier_service("DS_RDB", parameters, self._upstream.database)
         self.service.calls.add_json(TRIM, Right.ADMIN, self._trim)
+        excuse = self._upstream.database.excuse
+        self.service.calls.add_json(
+            ACCEPTED, Right.ADMIN, lambda _, losses: excuse(accepted_from_json(losses))
+        )
 
     def _trim(self, _: Connection, saved: Any) -> dict[str, Any]:
         outcome = self._upstream.database.trim([Holding.from_json(part) for part in saved])

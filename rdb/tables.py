@@ -13,7 +13,7 @@ from tickcore.errors import DataError
 from tickcore.qtypes import date_name
 from tickcore.schema import TableSchema
 from tickcore.sequences import UNNAMED, Lineage, Span, may_repeat
-from tickcore.subscriber.events import Batch, Outline
+from tickcore.subscriber.events import Batch, Lost, Outline
 from tickcore.tiers import Holding, stale
 from tickcore.values import from_name
 
@@ -112,6 +112,23 @@ class HeldTable:
                 rows = slice(*(bounds - batch.start if numbers is None else numbers.searchsorted(bounds)))
                 day.append(schema, batch.rows.take(rows), None if numbers is None else numbers[rows], end)
 
+    def skip(self, lost: Lost, lineage: Lineage, date: datetime.date | None = None) -> None:
+        for history, start, end in lineage.spans(self.name, lost.start, lost.end):
+            for day in self.days.values():
+                if day.history == history and date in (None, day.date) and start < day.due_end:
+                    day.skip_to(min(end, day.due_end))
+
+    def shortfall(self) -> str:
+        """Why its own clients cannot be answered, if they cannot."""
+        days = [
+            day for day in self.days.values() if self.is_numbered and day.lacks_rows and not day.is_excused
+        ]
+        return "".join(
+            f"some unsaved rows of {self.name} on {date_name(day.date)} could not be read from the "
+            "logs. This lasts until log recovery has saved them, or their loss is accepted"
+            for day in days[:1]
+        )
+
     def rewind(self, sequence: int, outline: Outline) -> None:
         """What a promotion has left behind was acknowledged, and stays. What a power cut took was not."""
         undone = {span.history for _, span in outline.spans(self.name) if span.end > sequence}
@@ -132,8 +149,9 @@ class HeldTable:
                 yield replace(part, exact=exact, day_start=day_start, row_count=day.end - day.first)
                 continue
             part = replace(part, day_start=day.first, row_count=day.due_end - day.first, history=day.history)
-            if day.gap and not day.has_reached(day.due_end):
-                yield replace(part, start=min(day.start, day.end), end=day.end)
+            if day.is_final and day.lacks_rows:
+                end = day.end if day.gap else day.due_end
+                yield replace(part, start=min(day.start, end), end=end)
                 yield replace(part, start=day.due_end, end=day.due_end, exact=False)
             else:
                 yield replace(part, start=day.start, end=day.due_end)

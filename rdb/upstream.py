@@ -17,6 +17,7 @@ from rdb.parameters import RdbParameters
 from tickcore.errors import PeerError, QError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
+from tickcore.qtypes import date_name
 from tickcore.sequences import Lineage, Sequences
 from tickcore.subscriber import events
 from tickcore.subscriber.client import Subscriber
@@ -31,7 +32,9 @@ ANSWER_TIMEOUT_S = 5.0
 
 class Upstream:
     def __init__(self, parameters: RdbParameters) -> None:
-        self._request = Request(parameters.tables, parameters.syms, start="today", as_logged=True)
+        self._request = Request(
+            parameters.tables, parameters.syms, start="today", as_logged=True, skips_gaps=True
+        )
         self._addresses = [each for each in (parameters.tickerplant, parameters.spare_tickerplant) if each]
         self._login, self._replay_days = parameters.login, parameters.replay_days
         self._new_subscriber: Callable[[Request], Subscriber] = partial(
@@ -78,12 +81,11 @@ class Upstream:
             self._has_backlog.clear()
             for age, (date, starts) in enumerate(reversed(self.database.backlog().items())):
                 try:
-                    if age >= self._replay_days:
-                        raise RetickError(f"replayDays is {self._replay_days}.")
-                    self._replay(date, starts)
-                    self.database.give_up(date, "the tickerplant's logs no longer hold it.")
+                    if age < self._replay_days:
+                        self._replay(date, starts)
                 except RetickError as error:
-                    self.database.give_up(date, str(error))
+                    log.error("cannot replay %s: %s", date_name(date), error)
+                self.database.give_up(date, is_excused=age >= self._replay_days)
 
     def _replay(self, date: datetime.date, starts: Sequences) -> None:
         lineage = Lineage()
@@ -96,7 +98,9 @@ class Upstream:
                         return
                     lineage = outline.lineage
                 case events.Batch(day=day) if day == date:
-                    self.database.replayed(event, lineage)
+                    self.database.replayed(event, lineage, date)
+                case events.Lost():
+                    self.database.replayed(event, lineage, date)
                 case events.Batch() | events.DayEnd() | events.CaughtUp():
                     return
 

@@ -22,7 +22,7 @@ from tickcore.stored import StoredFormat
 from tickcore.values import Value
 
 HOLDINGS, QUERY, RELOAD, TRIM = ".retick.holdings", ".retick.query", ".retick.reload", ".retick.trim"
-PREPARE, SWITCH = ".retick.prepare", ".retick.switch"
+PREPARE, SWITCH, ACCEPTED = ".retick.prepare", ".retick.switch", ".retick.accepted"
 RDB, INTRADAY_HDB, HDB = "rdb", "ihdb", "hdb"
 
 LABELS = {RDB: "RDB", INTRADAY_HDB: "intraday HDB", HDB: "HDB"}

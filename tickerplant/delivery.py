@@ -13,7 +13,7 @@ from tickcore.ipc.calls import Calls
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.replies import error_text
 from tickcore.ipc.users import Right
-from tickcore.subscriber.events import Batch, Interleaved, Outline, PlantInfo, Request, by_date
+from tickcore.subscriber.events import Batch, Interleaved, Lost, Outline, PlantInfo, Request, by_date
 from tickcore.subscriber.protocol import (
     OUTLINE,
     SAVED,
@@ -185,6 +185,7 @@ class Deliveries:
             position.interval,
             "by_table" if request.batching == "by_table" else "interleaved",
             request.as_logged,
+            request.skips_gaps,
         )
         caught_up = [event_message("caught_up")]
         while not outlet.is_joining:
@@ -218,6 +219,8 @@ class Deliveries:
                 starts = {batch.table: batch.start for batch in event.batches.values()}
                 for chunk in encoder.from_interleaved(parts, event.order):
                     yield rows_encoder.encode(chunk, starts, next(iter(event.batches.values())).day)
+            elif isinstance(event, Lost):
+                yield event_message("lost", ends={event.table: event.end})
             else:
                 yield boundary_message(event)
 

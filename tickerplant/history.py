@@ -1,6 +1,7 @@
 """Reading a tickerplant's own logs back, as the events that a subscriber would have had live."""
 
 import datetime
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from tickcore.log.reader import LogReader
 from tickcore.log.sidecar import read_sidecar
 from tickcore.qtypes import date_name
 from tickcore.schema import Schema
-from tickcore.subscriber.events import Batch, Batching, DayEnd, Interleaved, Roll, Sequences, hand_over
+from tickcore.subscriber.events import Batch, Batching, DayEnd, Interleaved, Lost, Roll, Sequences, hand_over
 from tickerplant.logbook import Mark, Series
+
+logger = logging.getLogger(__name__)
 
 BLOCK_ROWS = 65_536
 _HARMLESS = (Kind.PADDED, Kind.OPEN)
@@ -33,13 +36,14 @@ class Cursor:
         interval: int,
         batching: Batching = "by_table",
         as_logged: bool = False,
+        skips_gaps: bool = False,
     ) -> None:
         self.sequences, self.day, self.interval = dict(sequences), day, interval
         self._series, self._schema, self._batching = series, schema, batching
-        self._as_logged = as_logged
+        self._as_logged, self._skips_gaps = as_logged, skips_gaps
         self._finished: set[Path] = set()
 
-    def advance(self, mark: Mark) -> Iterator[Batch | Interleaved | Roll | DayEnd]:
+    def advance(self, mark: Mark) -> Iterator[Batch | Interleaved | Lost | Roll | DayEnd]:
         """Everything up to `mark`. A missing row raises DataError, before any row that follows it."""
         days = list(mark.days)
         if self.day < days[0]:
@@ -51,31 +55,41 @@ class Cursor:
             if next_day:
                 yield from self._end_day(day, next_day, mark)
 
-    def _end_day(self, day: datetime.date, next_day: datetime.date, mark: Mark) -> Iterator[DayEnd]:
-        self._require(mark.days[next_day])
+    def _end_day(self, day: datetime.date, next_day: datetime.date, mark: Mark) -> Iterator[Lost | DayEnd]:
+        yield from self._require(mark.days[next_day])
         if day >= self.day:
             self.day, self.interval = next_day, 0
             yield DayEnd(day, mark.days[next_day], next_day)
 
     def _read_day(
         self, day: datetime.date, ends: Sequences, mark: Mark
-    ) -> Iterator[Batch | Interleaved | Roll]:
+    ) -> Iterator[Batch | Interleaved | Lost | Roll]:
         for number in self._series.interval_numbers(day):
             path = self._series.interval(day, number)
             is_news = (day, number) > (self.day, self.interval)
             if (day, number) > (mark.day, mark.interval) or not (is_news or self._behind(ends)):
                 continue
             if is_news and (sidecar := read_sidecar(path)):
-                self._require(sidecar.starts)
+                yield from self._require(sidecar.starts)
                 self.day, self.interval = day, number
                 yield Roll(day, number, sidecar.starts)
+            yield from self._try_log(path, day, ends, mark)
+        yield from self._try_log(self._series.daily(day), day, ends, mark)
+        yield from self._require(ends)
+
+    def _try_log(
+        self, path: Path, day: datetime.date, ends: Sequences, mark: Mark
+    ) -> Iterator[Batch | Interleaved | Lost]:
+        try:
             yield from self._read_log(path, day, ends, mark)
-        yield from self._read_log(self._series.daily(day), day, ends, mark)
-        self._require(ends)
+        except DataError as error:
+            if not self._skips_gaps:
+                raise
+            logger.error("%s", error)
 
     def _read_log(
         self, path: Path, day: datetime.date, ends: Sequences, mark: Mark
-    ) -> Iterator[Batch | Interleaved]:
+    ) -> Iterator[Batch | Interleaved | Lost]:
         if path in self._finished or not self._behind(ends) or not path.exists():
             return
         sidecar = read_sidecar(path)
@@ -97,7 +111,7 @@ class Cursor:
                 for position, table in enumerate(block.schema):
                     if table in block.columns:
                         numbers = block.ranges[table]
-                        self._require({table: numbers.start})
+                        yield from self._require({table: numbers.start})
                         rows, own = block.table(table), block.schema[table]
                         if not self._as_logged:
                             own = self._schema[table]
@@ -113,8 +127,12 @@ class Cursor:
     def _behind(self, ends: Sequences) -> list[str]:
         return [table for table, number in self.sequences.items() if number < ends.get(table, 0)]
 
-    def _require(self, ends: Sequences) -> None:
+    def _require(self, ends: Sequences) -> Iterator[Lost]:
         for table in self._behind(ends):
+            if self._skips_gaps:
+                start, self.sequences[table] = self.sequences[table], ends[table]
+                yield Lost(table, start, ends[table])
+                continue
             raise DataError(
                 f"the logs that held rows {self.sequences[table]} to {ends[table] - 1} of {table} are gone "
                 f"from {self._series.folder}. Put them back, or start from a later row."

@@ -111,6 +111,13 @@ class Plant:
 
     def _resume(self) -> None:
         """Load the windows, close what ended while nothing ran, and begin an epoch."""
+        for name, table in self.schema.items():
+            had = self.ledger.columns.get(name, [table.column_names])[0]
+            if "date" in set(table.column_names) - set(had) and self.logbook.sequences[name]:
+                raise UsageError(
+                    f"{name} has been logged without a column named date. Adding one would hide the dates of "
+                    "all those rows from queries. Give it another name."
+                )
         is_day_over = isinstance(self.due(), DayEnd)
         if not is_day_over:
             if self.role != "spare":

@@ -12,7 +12,7 @@ from tickcore.errors import QError, RetickError, describe_os_error
 from tickcore.fs import DISK, FileSystem
 from tickcore.ipc.connection import Connection
 from tickcore.ipc.registry import Registry
-from tickcore.ipc.service import Service, run_process
+from tickcore.ipc.service import CLEAR, Service, run_process
 from tickcore.ipc.users import Right
 from tickcore.qtypes import date_name
 from tickcore.subscriber.events import DayEnd
@@ -79,7 +79,7 @@ class Tickerplant:
         calls.add_json(LINEAGE, Right.SUBSCRIBE, lambda _: lineage_of(plant, self._sessions))
         calls.add_json(".retick.roll", Right.ADMIN, self._roll)
         calls.add_json(".retick.eod", Right.ADMIN, self._end_day)
-        calls.add_json(".retick.clear", Right.ADMIN, self._clear_refusals)
+        calls.add_json(CLEAR, Right.ADMIN, self._clear)
         calls.add_json(".retick.promote", Right.ADMIN, self._promote)
 
     async def serve(self) -> None:
@@ -153,7 +153,7 @@ class Tickerplant:
         logger.warning("Promoted: this tickerplant now takes publishers.")
         return {"sequences": sequences, "primary_was_up": follower.link_fault is None}
 
-    def _clear_refusals(self, _: Connection) -> dict[str, Any]:
+    def _clear(self, _: Connection) -> dict[str, Any]:
         try:
             cleared = self._rejects.clear()
         except OSError as error:
@@ -168,7 +168,7 @@ class Tickerplant:
     def _refusal_problem(self) -> str | None:
         other_count = self._other_refusal_count() - self._heeded_count
         facts = self._rejects.describe() + [f"{other_count:,} async messages failed"] * (other_count > 0)
-        command = f"retick clear-refusals :{self.service.server.port}"
+        command = f"retick clear :{self.service.server.port}"
         remedy = f"Its log says why. Put the feed right, then run `{command}`"
         return f"{'; '.join(facts)}. {remedy}" if facts else None
 

@@ -34,7 +34,7 @@ COMMANDS = {
     "roll": "plant:roll",
     "eod": "plant:eod",
     "promote": "plant:promote",
-    "clear-refusals": "plant:clear_refusals",
+    "clear": "plant:clear",
     "redate": "system:redate",
     "passwd": "passwd:passwd",
     "playback": "esp:playback",

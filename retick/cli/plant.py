@@ -56,10 +56,14 @@ def promote(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = No
         )
 
 
-def clear_refusals(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
-    """Stop the updates that a tickerplant has refused so far from failing its health check."""
+def clear(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="A tickerplant's or log recovery's.")],
+    key_file: KeyFile = None,
+    ca_file: CaFile = None,
+) -> None:
+    """End a tickerplant's alarm about refused updates, or log recovery's about another tickerplant's logs."""
     with _connect(address, key_file, ca_file) as client:
-        logs = client.call_json(".retick.clear")["logs"]
+        logs = (client.call_json(".retick.clear") or {}).get("logs", [])
     print("Cleared." + "".join(f"\nThe updates are now in {log}" for log in logs))
 
 

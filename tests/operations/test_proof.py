@@ -158,8 +158,8 @@ def run_two_days(processes, ambush, answers, chance):
         for hour in range(1, HOURS + 1):
             await_answers(processes, answers)
             time.sleep(chance.uniform(0, 0.3))
-            ambush.victims.put(next(in_hand_over))
             processes.call_plant(*((".retick.eod", True) if hour == HOURS else (".retick.roll",)))
+            ambush.victims.put(next(in_hand_over))
             if hour == HOURS:
                 time.sleep(chance.uniform(0, 0.2))
                 processes.kill("ls")

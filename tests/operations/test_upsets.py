@@ -95,6 +95,10 @@ def test_committed_rows_outlive_their_log_folder(site):
     (watcher := site.watcher()).poll()
     assert site.sizes() == [1, 2, 3, 4]
     assert "retick recover LOGS --merge" in json.dumps(watcher.status()["last_recovery"])
+    assert "now another tickerplant's" in watcher.status()["problems"][0]
+    watcher.succession.clear()
+    (watcher := site.watcher()).poll()
+    assert watcher.status()["problems"] == []
 
 
 def test_a_tickerplant_stops_when_its_log_folder_goes(tmp_path):
@@ -159,6 +163,7 @@ def test_rows_lost_from_a_saved_copy_are_an_error_until_accepted(site, system, l
     assert "lacks 3 logged rows" in commands.retick("hdb", "show", site.hdb).stdout
     commands.retick("hdb", "accept-loss", site.hdb, "trade", "2024.01.02")
     assert system.sizes("gw") == system.sizes("hdb") == sizes_in(site.hdb) == [0, 1]
+    site.watcher(**system.targets()).poll()
     wait_until(lambda: not any(status(system.addresses[name])["problems"] for name in ("gw", "hdb", "rdb")))
 
 
@@ -190,7 +195,7 @@ def test_refusals_fail_the_health_check_until_cleared_and_are_in_the_days_mail(s
         assert health_of(port) == 503
     with plant_thread(site.folder, clock=FakeClock(), metrics_port=port) as plant:
         assert plant.status()["problems"][0].startswith("1,000 async updates were refused")
-        commands.retick("clear-refusals", plant.address)
+        commands.retick("clear", plant.address)
         assert health_of(port) == 200
         plant.call_json(".retick.eod")
     watcher = site.watcher(error_email_list="desk@example.com", **mailbox.parameters)
@@ -266,3 +271,52 @@ def test_a_kdb_intraday_hdb_is_told_which_date_to_load(site, given, sent):
         watcher = site.watcher(schema_file=site.schema, **values)
         watcher.poll()
     assert command in ihdb.requests and watcher.status()["problems"] == []
+
+
+@pytest.mark.parametrize("is_log_lost", [False, True])
+def test_rows_from_before_a_sym_column_was_added_have_no_sym(site, is_log_lost):
+    schemas = [
+        "trade:([]time:`timespan$();size:`long$())",
+        "trade:([]time:`timespan$();size:`long$();sym:`$())",
+    ]
+    for schema, rows in zip(schemas, [trades([1]).select(["time", "size"]), trades([2])], strict=True):
+        shutil.rmtree(site.logs if is_log_lost else site.logs / "none", ignore_errors=True)
+        with plant_thread(site.folder, schema, FakeClock(), **HOURLY) as plant:
+            plant.publish(rows.select(name for name in rows.columns if name != "price"))
+            plant.call_json(".retick.roll" if schema is schemas[0] else ".retick.eod")
+        site.watcher().poll()
+    assert (site.sizes(), site.table()["sym"].tolist()) == ([1, 2], [b"", b"A"])
+
+
+def test_a_date_column_cannot_be_added_to_a_table_with_rows(tmp_path):
+    with plant_thread(tmp_path) as plant:
+        plant.publish(trades([1]))
+    dated = SCHEMA_TEXT.replace("size:`long$()", "size:`long$();date:`date$()")
+    with pytest.raises(UsageError, match="another name"), plant_thread(tmp_path, dated):
+        pass
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_an_rdb_goes_on_past_a_log_of_today_that_it_cannot_read(site, system, is_removed):
+    watcher, log = site.watcher(**system.targets()), site.logs / "sym2024.01.02_0000"
+    system.publish(3)
+    system.roll()
+    watcher.poll()
+    system.publish(2)
+    log.unlink() if is_removed else log.write_bytes(log.read_bytes()[:-1] + b"\1")
+    system.stop("rdb")
+    system.start("rdb")
+    assert system.sizes("gw") == [0, 1, 2, 3, 4]
+    with pytest.raises(QError, match="could not be read"):
+        system.sizes("rdb")
+    watcher.poll()
+    assert (system.sizes("rdb"), status(system.addresses["rdb"])["problems"]) == ([3, 4], [])
+
+
+def test_an_earlier_type_is_exported_by_its_date(site):
+    for day, kind, size in (2, "float", Atom(QType.FLOAT, 1.5)), (3, "long", long(2)):
+        site.schema.write_text(f"trade:([]sym:`$();size:`{kind}$())")
+        site.recover(log_file_list=site.log(record("trade", [symbol("A"), size]), name=f"sym2024.01.0{day}"))
+    assert "--date" in commands.retick("hdb", "export", site.hdb, site.folder / "all", expect=3).stdout
+    commands.retick("hdb", "export", site.hdb, site.folder / "old", "--date", "2024.01.02")
+    assert duckdb.sql(f"select size from '{site.folder}/old/trade/*/*.parquet'").fetchall() == [(1.5,)]

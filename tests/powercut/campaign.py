@@ -37,6 +37,7 @@ EXEMPT = {
     "tickcore.fs:FileSystem.sync_": "the system calls themselves",
     "tickcore.fs:FileSystem.set_access:": "for modes and groups, which the simulator does not model",
     "hdb.intraday:IntradayWriter.__enter__:": "too rare for the search, so test_campaign aims at it",
+    "logrecovery.succession:": "a note that only raises an alarm, and is written again if it is lost",
     "hdb.export:": _ONE_SHOT,
     "tickcore.log.inspection:": _ONE_SHOT,
     "tickcore.log.aside:": "for `retick log repair` and playback. Recovery syncs a copy of its own",

@@ -12,10 +12,11 @@ import retick
 from hdb.export import export
 from hdb.store import Store
 from tests.stored.make import plant_in, save_what_is_due
+from tests.support.clock import FakeClock
 from tests.support.databases import span
 from tests.support.esp import shown_rows, tool
 from tests.support.needs import ROOT
-from tests.support.plant import logged, sizes_of, take_until, trades
+from tests.support.plant import logged, plant_thread, sizes_of, take_until, trades
 from tests.support.recovery import DAY
 from tickcore.errors import RetickError
 from tickcore.stored import StoredFormat
@@ -128,6 +129,18 @@ def test_a_releases_export_can_be_brought_up_to_date(release):
     assert not export(release / "hdb", release / "parquet").problems
     rows = duckdb.sql(f"select size from '{release}/parquet/trade/*/*.parquet' order by size")
     assert rows.fetchall() == [(1,), (2,), (3,)]
+
+
+def test_the_logs_of_the_day_of_an_upgrade_can_be_merged_with_another_tickerplants(release):
+    other = release / "other"
+    with plant_thread(other, (release / "schema.q").read_text(), FakeClock(NEXT_MORNING)) as plant:
+        plant.publish(trades([9]))
+        plant.call_json(".retick.eod")
+    with plant_in(release, NEXT_MORNING) as plant:
+        plant.call_json(".retick.eod")
+    for logs in other / "logs", release / "logs":
+        assert retick.recover(sorted(logs.glob("*2024.01.03*")), release / "hdb", merge=True)
+    assert sizes_in(release / "hdb") == [1, 2, 3, 4, 5, 6, 9]
 
 
 def test_every_stored_format_is_covered():

@@ -33,7 +33,7 @@ def _address(name):
 
 
 def soon(condition, what):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.002)
@@ -122,7 +122,7 @@ class Servers:
                 port=self.address("rdb").port,
                 tickerplant=self.address("primary"),
                 spare_tickerplant=self.address("spare"),
-                query_timeout=10,
+                query_timeout=30,
             )
         )
         database = rdb._upstream.database

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hdb import export, sources
-from logrecovery import days, eod, intraday, untold
+from logrecovery import account, days, intraday, untold
 from rdb import database, upstream
 from tests.whole_system.trial import run_seed
 from tickcore import clock, drift, sequences
@@ -81,7 +81,7 @@ FAULTS = {
     "an RDB replays only today": [(upstream.Upstream, "_replay", lambda *_: None)],
     "a query does not wait for the RDB": [(database.LiveDatabase, "_learn", lambda _: None)],
     "lost rows are not counted": [
-        (eod.Account, "of", classmethod(lambda _, *x, of=eod.Account.of: _unlost(of(*x))))
+        (account.Account, "of", classmethod(lambda _, *x, of=account.Account.of: _unlost(of(*x))))
     ],
     "refusals do not show in the status": [(rejects.Rejects, "describe", lambda _: [])],
     "refusals do not show in the day's report": [(days.DayLogs, "refusals", lambda _: [])],
@@ -104,9 +104,9 @@ def _dated(date, row_count):
     return {"date": Vector(QType.DATE, np.full(row_count, date, "<i4"))}
 
 
-def _unlost(account):
-    account.lost.clear()
-    return account
+def _unlost(stats):
+    stats.lost.clear()
+    return stats
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -71,6 +71,8 @@ class Trial:
         """Rows that were trimmed from the RDB, and then lost with the intraday folder."""
         self._has_lost_intraday = False
         self._refused_on = set()
+        self._succession, self._watched = 0, None
+        """How many times the logs have become another tickerplant's, and when recovery last looked."""
         self._name_count, self._exported = 0, None
 
     def run(self):
@@ -133,7 +135,12 @@ class Trial:
         self._check_reports(self.servers.reports)
         status = self.servers.watcher.status()
         self._note(status["last_recovery"] and status["last_recovery"]["summary"])
-        assert not status["problems"], status["problems"]
+        assert all("retick clear" in problem for problem in status["problems"]), status["problems"]
+        assert bool(status["problems"]) == (self._watched not in (None, self._succession)), (
+            "new logs go unreported"
+        )
+        self.servers.watcher.succession.clear()
+        self._watched = self._succession
         self._has_lost_intraday = False
         for row in self.rows:
             if row.date < self.day and self._must_be_served(row):
@@ -223,6 +230,7 @@ class Trial:
         for row in self.rows:
             row.logs.discard(servers.primary)
         self._refused_on.clear()
+        self._succession += 1
         servers.start("primary")
         self.day = self._today()
         self.publish()
@@ -350,6 +358,7 @@ class Trial:
         servers.swap_roles()
         servers.restart("recovery")
         self._refused_on.clear()
+        self._succession += 1
         if self.dice.random() < 0.5:
             self._old_primaries.append(old)
         else:
@@ -367,7 +376,7 @@ class Trial:
         if self.dice.random() < 0.5:
             self._settle_spare()
             self.servers.restart("primary")
-        assert any("clear-refusals" in problem for problem in self.servers.problems()), (
+        assert any("were refused" in problem for problem in self.servers.problems()), (
             "a refusal goes unreported"
         )
         self._call(".retick.clear")
@@ -450,15 +459,18 @@ class Trial:
                 row.saved = tier if row.id in held and row.saved != "hdb" else row.saved
 
     def _check_rdb(self, table, rows):
-        required = [
-            row for row in rows if self.servers.primary in row.logs and not (row.saved or row.is_damaged)
-        ]
+        required = [row for row in rows if self.servers.primary in row.logs and not row.saved]
         required = [] if self._is_behind else required
         if not required and table not in self.tables:
             return
         try:
             answer = self.servers.clients["rdb"].ask(f"select from {table}")
         except RetickError as error:
+            if "could not be read" in str(error) and any(
+                x.is_damaged or not self._must_be_served(x) for x in rows
+            ):
+                assert self.servers.problems(), f"the RDB fails, and the status is green: {error}"
+                return
             retyped = have_unlike_types([*rows, Row(table, self.day, {}, self.tables.get(table, {}))])
             assert retyped and "cannot hold all its values" in str(error), f"the RDB fails: {error}"
             return

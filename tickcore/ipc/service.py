@@ -34,6 +34,8 @@ from tickcore.values import Atom, Dictionary, Value, symbols, vector
 log = logging.getLogger(__name__)
 
 STATUS = ".retick.status"
+CLEAR = ".retick.clear"
+"""Ends the alarms that only a person can. The tickerplant and log recovery have some."""
 _REGISTER_RETRY_S = 0.25
 _REFUSED_RETRY_S = 60.0
 

@@ -66,6 +66,8 @@ class Request:
     batching: Batching = "by_table"
     as_logged: bool = False
     """Older rows come with the columns and types that they had, and so do tables that have been removed."""
+    skips_gaps: bool = False
+    """Rows that cannot be read back from the logs are `Lost`, where they would be an error."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"start": str(self.start), "resume": self.resume and self.resume.to_json()}
@@ -301,7 +303,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Lost:
-    """Rows that a lossy subscriber was too slow for."""
+    """Rows that a lossy subscriber was too slow for, or that the logs no longer hold."""
 
     table: str
     start: int

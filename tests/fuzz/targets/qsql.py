@@ -4,6 +4,7 @@ from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, with_choice
 from tests.support.sources import Partitioned, Split, in_memory
 from tests.tickquery import test_engine, test_reference_examples
 from tickcore import wire
+from tickcore.schema import TableSchema
 from tickcore.values import Lambda, Primitive, boolean, long, string, symbol, symbols
 from tickquery.engine import evaluate
 from tickquery.functions import FUNCTIONS
@@ -129,7 +130,7 @@ def seeds(corpus):
         ],
         [string("meta"), symbol("trade")],
         [symbol(".Q.ind"), symbol("trade"), long(0)],
-        step_message("trade", step, EVERY_TYPE.select(["long"]).take(slice(0))),
+        step_message(TableSchema.of("trade", EVERY_TYPE.select(["long"])), step, False),
     ):
         yield with_choice(MESSAGE, wire.encode(message))
 
