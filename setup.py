@@ -6,7 +6,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-ROOTS = ["tickcore", "tickquery", "tickerplant", "rdb", "hdb", "logrecovery", "retick"]
+ROOTS = ["tickcore", "tickquery", "tickerplant", "tickesp", "rdb", "hdb", "logrecovery", "retick"]
 SHARED = "tickcore._cython"
 """Cython's own support code, built once. A copy in each module makes the build far slower."""
 

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from tickcore.config.parameters import FilePath
 from tickcore.ipc.parameters import Port
-from tickcore.parameters import FilePath
-from tickquery.serving import QueryParameters
+from tickquery.server.runner import QueryParameters
 
 
 class _SavedParameters(QueryParameters):

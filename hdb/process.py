@@ -7,21 +7,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hdb.database import Database
 from hdb.parameters import HdbParameters, IntradayHdbParameters
-from hdb.pinned import StaleError
+from hdb.read.database import Database
+from hdb.read.table_version import StaleError
 from hdb.snapshot import Snapshot
 from tickcore.errors import DataError, QError, RetickError, UsageError
-from tickcore.ipc.calls import Result
-from tickcore.ipc.connection import Connection
-from tickcore.ipc.service import Service, serve
-from tickcore.ipc.users import Right
-from tickcore.qtypes import date_name
-from tickcore.schema import SYM, Schema
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.server.connection import Connection
+from tickcore.ipc.server.dispatch import Result
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB, PREPARE, RELOAD, STALE, SWITCH, Coverage, RowRange
+from tickcore.q.qtypes import date_name
+from tickcore.q.schema import SYM, Schema
+from tickcore.q.values import NIL, Value, boolean, string, text_of
+from tickcore.service.process import Service, serve
 from tickcore.text.schema_file import read_schema
-from tickcore.tiers import HDB, INTRADAY_HDB, PREPARE, RELOAD, STALE, SWITCH, Holding, Holdings
-from tickcore.values import NIL, Value, boolean, string, text_of
-from tickquery.tier import Reader, Tier, tier_service
+from tickquery.server.tier import Reader, Tier, tier_service
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _RELOAD_REQUESTS = ("\\l .", 'system "l ."', ".hdb.reload", ".idb.reload", "relo
 _TORQ_RELOAD = "{(1b;`reload x)}"
 
 
-class SavedTier(Tier):
+class Hdb(Tier):
     """A query keeps the snapshot that it began with. A reload that fails leaves the last one in place."""
 
     def __init__(self, tier: str, folder: Path, schema_file: Path | None) -> None:
@@ -63,12 +63,12 @@ class SavedTier(Tier):
         snapshot = Snapshot(self._tier, self._folder, database, self._expected)
         if self._tier == INTRADAY_HDB:
             # The folder empties each night, and its tables must not vanish with their rows.
-            self._expected = snapshot.holdings.schemas
+            self._expected = snapshot.coverage.schemas
         self._load_count += 1
         log.info("loaded %s: %d tables, %d dates", self._folder, len(snapshot.tables), len(snapshot.dates))
         return snapshot
 
-    def reload(self, unless_newer_than: Snapshot | None = None) -> Holdings:
+    def reload(self, unless_newer_than: Snapshot | None = None) -> Coverage:
         with self._lock:
             if unless_newer_than in (None, self._snapshot):
                 try:
@@ -79,16 +79,16 @@ class SavedTier(Tier):
                     )
                     log.error("%s", self._fault)
                     raise DataError(self._fault) from error
-            return self._snapshot.holdings
+            return self._snapshot.coverage
 
-    def prepare(self) -> Holdings:
+    def prepare(self) -> Coverage:
         """The slow half of a reload, which changes no answer."""
         with self._lock:
             try:
                 self._prepared = self._load()
             except OSError as error:
                 raise DataError(f"cannot load {self._folder}: {error}") from error
-            return self._prepared.holdings
+            return self._prepared.coverage
 
     def switch(self) -> None:
         """Serve what was prepared, unless a reload has since given something newer."""
@@ -96,13 +96,13 @@ class SavedTier(Tier):
             if self._prepared:
                 self._snapshot, self._prepared, self._fault = self._prepared, None, ""
 
-    def holdings(self) -> Holdings:
-        return self._snapshot.holdings
+    def coverage(self) -> Coverage:
+        return self._snapshot.coverage
 
     def table_names(self) -> Iterable[str]:
         return self._snapshot.tables
 
-    def read(self, reader: Reader, cut: Sequence[Holding] | None) -> Value:
+    def read(self, reader: Reader, cut: Sequence[RowRange] | None) -> Value:
         snapshot = self._snapshot
         try:
             return reader(snapshot.tables if cut is None else snapshot.cut(cut))
@@ -125,7 +125,7 @@ class SavedTier(Tier):
         }
 
 
-def _add_reloads(service: Service, tier: SavedTier) -> None:
+def _add_reloads(service: Service, tier: Hdb) -> None:
     async def reload(_: Connection) -> None:
         await asyncio.to_thread(tier.reload)
 
@@ -150,10 +150,10 @@ def _add_reloads(service: Service, tier: SavedTier) -> None:
 
 def saved_service(parameters: HdbParameters | IntradayHdbParameters) -> Service:
     if isinstance(parameters, HdbParameters):
-        template, tier = "DS_HDB", SavedTier(HDB, parameters.hdb_directory, parameters.schema_file)
+        template, tier = "DS_HDB", Hdb(HDB, parameters.hdb_directory, parameters.schema_file)
     else:
         template = "DS_IHDB"
-        tier = SavedTier(INTRADAY_HDB, parameters.intraday_directory, parameters.schema_file)
+        tier = Hdb(INTRADAY_HDB, parameters.intraday_directory, parameters.schema_file)
     service = tier_service(template, parameters, tier)
     _add_reloads(service, tier)
     return service

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hdb.database import Database
-from hdb.losses import read_accepted
-from hdb.manifest import Origin
+from hdb.format.manifest import Origin
+from hdb.read.database import Database
+from hdb.write.accepted_losses import read_accepted
 from tickcore.errors import DataError
-from tickcore.qtypes import to_q_date
-from tickcore.schema import Schema, TableSchema
-from tickcore.tiers import Holding, Holdings, incomplete, stale
-from tickcore.values import Table
+from tickcore.protocol.coverage import Coverage, RowRange, incomplete, stale
+from tickcore.q.qtypes import to_q_date
+from tickcore.q.schema import Schema, TableSchema
+from tickcore.q.values import Table
 from tickquery.source import TableSource
 
 _RECENT_DATES = 31
@@ -48,7 +48,7 @@ class Snapshot:
         schemas = dict(self._schemas())
         ours = [(name, day, it) for name, days in origins.items() for day, it in days.items() if it]
         self._losses = {(name, day): it.missing_count for name, day, it in ours if it.missing_count}
-        self._holdings = Holdings(
+        self._coverage = Coverage(
             tier,
             uuid.uuid4().hex,
             schemas,
@@ -62,23 +62,23 @@ class Snapshot:
         )
 
     @property
-    def holdings(self) -> Holdings:
+    def coverage(self) -> Coverage:
         """A loss is accepted without a reload."""
-        accepted = read_accepted(Path(self._holdings.folder))
-        if accepted != self._holdings.accepted:
-            self._holdings = replace(self._holdings, version=uuid.uuid4().hex, accepted=accepted)
-        return self._holdings
+        accepted = read_accepted(Path(self._coverage.folder))
+        if accepted != self._coverage.accepted:
+            self._coverage = replace(self._coverage, version=uuid.uuid4().hex, accepted=accepted)
+        return self._coverage
 
     @property
     def faults(self) -> list[str]:
         try:
-            holdings = self.holdings
+            coverage = self.coverage
         except DataError as error:
             return [*self._faults, str(error)]
         return self._faults + [
-            incomplete(*key, f"its saved copy lacks {count:,} logged rows", holdings.folder, count)
+            incomplete(*key, f"its saved copy lacks {count:,} logged rows", coverage.folder, count)
             for key, count in self._losses.items()
-            if count > holdings.accepted.get(key, 0)
+            if count > coverage.accepted.get(key, 0)
         ]
 
     def _schemas(self) -> Iterator[tuple[str, TableSchema]]:
@@ -88,16 +88,16 @@ class Snapshot:
             except DataError as error:
                 self._faults.append(f"table {name} cannot be read: {error}")
 
-    def cut(self, parts: Sequence[Holding]) -> dict[str, TableSource]:
+    def cut(self, parts: Sequence[RowRange]) -> dict[str, TableSource]:
         days: dict[str, list[datetime.date]] = {}
         for part in parts:
-            if part not in self._holdings.of(part.table, part.date):
+            if part not in self._coverage.of(part.table, part.date):
                 raise stale(part)
             days.setdefault(part.table, []).append(part.date)
         return self.tables | (self._database.restricted(days) if self._database else {})
 
 
-def parts_of(database: Database) -> Iterator[Holding]:
+def parts_of(database: Database) -> Iterator[RowRange]:
     origins = database.origins()
     # Counting every partition of a long history is slow. Only these can be in an RDB too, or be our fillers.
     counted = {day for days in origins.values() for day, origin in days.items() if origin and origin.spans}
@@ -105,7 +105,7 @@ def parts_of(database: Database) -> Iterator[Holding]:
     for name, days in origins.items():
         for day, found in days.items():
             origin = found or _FOREIGN
-            part = Holding(name, day, None, None, origin.is_finished, origin.is_complete, origin.syms)
+            part = RowRange(name, day, None, None, origin.is_finished, origin.is_complete, origin.syms)
             for at, (history, start, end) in enumerate(origin.spans):
                 lost_count = 0 if at else origin.lost_count
                 yield replace(part, start=start, end=end, history=history, lost_count=lost_count)
@@ -116,7 +116,7 @@ def parts_of(database: Database) -> Iterator[Holding]:
                     yield part
 
 
-def _counted(part: Holding, source: TableSource) -> Holding:
+def _counted(part: RowRange, source: TableSource) -> RowRange:
     try:
         return replace(part, row_count=source.row_count(to_q_date(part.date)))
     except DataError:

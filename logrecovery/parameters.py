@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from logrecovery.operations import OperationParameters
-from tickcore.analytics import EMPTY_ANALYTIC
-from tickcore.kxzipped import Compression
-from tickcore.parameters import Analytic, Day, FilePath, FilePaths, Names
+from logrecovery.service_parameters import ServiceParameters
+from tickcore.config.analytics import EMPTY_ANALYTIC
+from tickcore.config.parameters import Analytic, Day, FilePath, FilePaths, Names
+from tickcore.q.kxzipped import Compression
 from tickcore.speedometer import SpeedometerOptions
 
 DATE_FROM_LOGS = datetime.date(1970, 1, 1)
@@ -16,7 +16,7 @@ DEFAULT_REPLAY = "dxLogReplayRecovery"
 DEFAULT_UPDATE = "dxUpdInsert"
 
 
-class RecoveryParameters(SpeedometerOptions, OperationParameters):
+class RecoveryParameters(SpeedometerOptions, ServiceParameters):
     mode: Literal["eod", "intraday"] = Field(
         default="eod",
         description="`eod` recovers whole days. `intraday` stays up and saves each interval log too.",

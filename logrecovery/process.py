@@ -12,19 +12,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from logrecovery.eod import Listing, Recovery
+from logrecovery.eod.recovery import Listing, Recovery
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, terminal_progress
 from logrecovery.report import VERDICTS, Report
-from logrecovery.untold import UnattendedRecovery
-from tickcore.analytics import load_analytic
-from tickcore.clock import SYSTEM_CLOCK, Clock
+from logrecovery.service.pending_notices import UnattendedRecovery
+from tickcore.config.analytics import load_analytic
 from tickcore.errors import ExitCode, RetickError
-from tickcore.qtypes import date_name
+from tickcore.q.qtypes import date_name
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickcore.text.display import printable
 
 if TYPE_CHECKING:
-    from logrecovery.handover import HandOver
+    from logrecovery.service.reload_and_trim import HandOver
 
 _FINAL_STATE_BUILT_INS = dict.fromkeys(("dxFinalRecover", "dxFinalRecoveryIntraday"), lambda _: None)
 
@@ -76,7 +76,7 @@ class Outcome:
         }
 
 
-class Operator:
+class RecoveryJob:
     """Sets a recovery up, running initialStateFunct, and does the last steps of each run."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Operator:
         if not outcome.has_saved:
             return
         if folder := self.parameters.parquet_directory:
-            from logrecovery.parquet import export_saved
+            from logrecovery.eod.parquet import export_saved
 
             outcome.problems += export_saved(outcome.report, self.parameters.hdb_directory, folder)
         try:
@@ -116,7 +116,7 @@ def _picks_its_days(parameters: RecoveryParameters) -> bool:
 def _remote_logs(parameters: RecoveryParameters, clock: Clock) -> Listing | None:
     if not parameters.ls_process:
         return None
-    from logrecovery.remote import RemoteLogs
+    from logrecovery.replay.streamer_client import RemoteLogs
 
     return RemoteLogs(parameters, clock).sources
 
@@ -126,7 +126,7 @@ def mail_report(parameters: RecoveryParameters, outcome: Outcome) -> bool:
     recipients = parameters.error_email_list if outcome.exit_code else parameters.email_list
     if not recipients:
         return False
-    from logrecovery.mail import send_mail
+    from logrecovery.service.mail import send_mail
 
     subject = f"[retick] {parameters.name or 'recovery'}: {outcome.headline()}"
     try:
@@ -149,10 +149,10 @@ def mailing_failure(parameters: RecoveryParameters) -> Iterator[None]:
 
 def recover_once(parameters: RecoveryParameters, progress: Progress | None = None) -> Outcome:
     with mailing_failure(parameters):
-        operator = Operator(parameters, progress)
+        operator = RecoveryJob(parameters, progress)
         outcome = Outcome(operator.recovery.run())
         if (outcome.has_saved or not outcome.report.days) and parameters.targets:
-            from logrecovery.handover import Notifier
+            from logrecovery.service.reload_and_trim import Notifier
 
             outcome.hand_over = Notifier(parameters).hand_over()
     operator.finish(outcome)
@@ -172,6 +172,6 @@ def run(parameters: RecoveryParameters) -> int:
         outcome = recover_once(parameters, terminal_progress())
         print(outcome.text() or "Every ended day is already in the HDB.")
         return outcome.exit_code
-    from logrecovery.watcher import watch
+    from logrecovery.service.watcher import watch
 
     return watch(parameters)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tickcore.errors import ExitCode
-from tickcore.qtypes import date_name
-from tickcore.stored import StoredFormat
+from tickcore.q.qtypes import date_name
+from tickcore.system.versioned_json import StoredFormat
 from tickcore.text.display import printable
 
 REPORT = StoredFormat("retick-recovery-report", 1)

@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tickcore._symbols import SymbolTable
-from tickcore.columns import concat
-from tickcore.qtypes import QType
-from tickcore.schema import ColumnSchema, TableSchema
-from tickcore.values import Array, Column, Symbols, Table, Vector
+from tickcore.q._symbols import SymbolTable
+from tickcore.q.columns import concat
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import ColumnSchema, TableSchema
+from tickcore.q.values import Array, Column, Symbols, Table, Vector
 
 BLOCK_ROWS = 1 << 18
 _NUMBERS = ""
@@ -25,7 +25,7 @@ Stored: TypeAlias = "Array | Column"
 """An array of fixed-width values or of symbol codes, or a general column."""
 
 
-class Domain:
+class ColumnSymbols:
     """The distinct symbols of one column."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Domain:
             return self._names
 
 
-class Block:
+class RowBlock:
     """Up to BLOCK_ROWS rows from sequence number `first`. Under a filter, each row keeps its own number."""
 
     def __init__(self, schema: TableSchema, first: int, is_filtered: bool) -> None:
@@ -93,7 +93,7 @@ class Block:
             return min(max(sequence - self.first, 0), self.row_count)
         return int(np.searchsorted(self._numbers[: self.row_count], sequence))
 
-    def cut_at(self, sequence: int) -> Block:
+    def cut_at(self, sequence: int) -> RowBlock:
         """The rows before `sequence`, in a block that takes no more: readers may still see the later ones."""
         block = copy.copy(self)
         block.row_count, block.room = self.rows_before(sequence), 0

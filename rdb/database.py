@@ -15,18 +15,18 @@ from dataclasses import replace
 from typing import Any
 
 from rdb.days import Day, DayView, LiveTable
-from rdb.tables import HeldTable
-from tickcore.drift import of_day
+from rdb.tables import RdbTable
+from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import LimitError, PeerError, QError
-from tickcore.qtypes import date_name
-from tickcore.schema import TableSchema
-from tickcore.sequences import UNNAMED, Lineage, Sequences
-from tickcore.subscriber import events
-from tickcore.subscriber.events import Outline
-from tickcore.tiers import RDB, Accepted, Holding, Holdings, stale
-from tickcore.values import Value
-from tickquery.limits import Budget
-from tickquery.tier import Reader, Tier
+from tickcore.log.sequences import UNNAMED, Lineage, Sequences
+from tickcore.protocol import events
+from tickcore.protocol.coverage import RDB, Accepted, Coverage, RowRange, stale
+from tickcore.protocol.events import Outline
+from tickcore.q.qtypes import date_name
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Value
+from tickquery.budget import Budget
+from tickquery.server.tier import Reader, Tier
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ Ask = Callable[[datetime.date], Outline | None]
 """The tickerplant's outline from a date on. None if it is down; PeerError if there is no telling."""
 
 
-class LiveDatabase(Tier):
+class RdbState(Tier):
     def __init__(self, request: events.Request, ask: Ask = lambda _: None) -> None:
         self._request, self._ask = request, ask
         self._changed = threading.Condition()
-        self._tables: dict[str, HeldTable] = {}
+        self._tables: dict[str, RdbTable] = {}
         self._state, self._reason = DISCONNECTED, "the tickerplant has not answered yet"
         self._has_caught_up = False
         self._day: datetime.date | None = None
@@ -82,7 +82,7 @@ class LiveDatabase(Tier):
                     log.error("rows of %s are missing: %s", date_name(day), reason)
                     for table in self._tables.values():
                         table.open(day, 0).gap = reason
-                case events.Unfit(_, reason):
+                case events.Rejected(_, reason):
                     self._unfit_count, self._unfit = self._unfit_count + 1, reason
                     if self._unfit_count.bit_count() == 1:
                         log.warning("%d updates so far do not fit the schema: %s", self._unfit_count, reason)
@@ -99,17 +99,17 @@ class LiveDatabase(Tier):
         self._row_count += len(batch.rows)
 
     def _connect(self, event: events.Connected) -> None:
-        plant, outline = event.plant, event.outline
+        tp, outline = event.tp, event.outline
         log.info("connected to %s, and catching up", event.address)
         self._state, self._outline, self._starts = CATCHING_UP, outline, event.position.sequences
-        self._day = outline.day if outline else event.position.day or plant.day
-        for name in self._request.tables or [*plant.schema, *(outline.ends if outline else ())]:
+        self._day = outline.day if outline else event.position.day or tp.day
+        for name in self._request.tables or [*tp.schema, *(outline.ends if outline else ())]:
             if name not in self._tables:
-                self._tables[name] = HeldTable(name, self._request.syms, outline is not None)
-                earlier = [date for date in sorted(plant.days) if date < self._day and not outline]
+                self._tables[name] = RdbTable(name, self._request.syms, outline is not None)
+                earlier = [date for date in sorted(tp.days) if date < self._day and not outline]
                 self._tables[name].days = {(date, UNNAMED): Day.past(date, 0, 0) for date in earlier}
-            if name in plant.schema:
-                self._tables[name].schema = plant.schema[name].as_logged()
+            if name in tp.schema:
+                self._tables[name].schema = tp.schema[name].as_logged()
         for table in self._tables.values():
             if outline:
                 table.reconnect(outline)
@@ -128,7 +128,7 @@ class LiveDatabase(Tier):
     def history(self) -> str:
         return self._outline.lineage.current if self._outline else UNNAMED
 
-    def _days(self) -> Iterator[tuple[HeldTable, Day]]:
+    def _days(self) -> Iterator[tuple[RdbTable, Day]]:
         return ((table, day) for table in self._tables.values() for day in table.days.values())
 
     def backlog(self) -> dict[datetime.date, Sequences]:
@@ -141,7 +141,7 @@ class LiveDatabase(Tier):
                     starts[table.name] = min(day.end, starts.get(table.name, day.end))
             return dict(sorted(backlog.items()))
 
-    def _is_backlog(self, table: HeldTable, day: Day) -> bool:
+    def _is_backlog(self, table: RdbTable, day: Day) -> bool:
         is_owed = table.is_numbered and not day.gap and not day.has_reached(day.logged_end)
         return is_owed and day.end < self._starts.get(table.name, 0)
 
@@ -168,7 +168,7 @@ class LiveDatabase(Tier):
             for table, day in self._days():
                 day.is_excused |= day.lacks_rows and (table.name, day.date) in accepted
 
-    def trim(self, saved: Iterable[Holding]) -> dict[str, Any]:
+    def trim(self, saved: Iterable[RowRange]) -> dict[str, Any]:
         with self._changed:
             before = sum(self._held_rows().values())
             reasons = [self._tables[part.table].trim(part) for part in saved if part.table in self._tables]
@@ -210,7 +210,7 @@ class LiveDatabase(Tier):
                 self._change_count += before != (self._day, [day.due_end for _, day in self._days()])
         return None
 
-    def holdings(self) -> Holdings:
+    def coverage(self) -> Coverage:
         try:
             cut_off = self._learn() or ""
         except PeerError as error:
@@ -218,7 +218,7 @@ class LiveDatabase(Tier):
         with self._changed:
             if not self._tables:
                 raise self._unready()
-            parts = [part for table in self._tables.values() for part in table.holdings(not cut_off)]
+            parts = [part for table in self._tables.values() for part in table.coverage(not cut_off)]
             schemas = {name: table.schema for name, table in self._tables.items() if table.schema}
             day_schemas: dict[tuple[str, datetime.date], TableSchema] = {}
             for table, day in self._days():
@@ -227,9 +227,9 @@ class LiveDatabase(Tier):
                     day_schemas[key] = of_day([day_schemas.get(key, day.schema), day.schema])
             day_schemas = {key: each for key, each in day_schemas.items() if each != schemas[key[0]]}
             version = f"{self._run}-{self._change_count}-{bool(cut_off)}"
-            return Holdings(RDB, version, schemas, tuple(parts), day_schemas, cut_off=cut_off)
+            return Coverage(RDB, version, schemas, tuple(parts), day_schemas, cut_off=cut_off)
 
-    def await_rows(self, cut: Sequence[Holding] | None, budget: Budget) -> None:
+    def await_rows(self, cut: Sequence[RowRange] | None, budget: Budget) -> None:
         if cut is None:
             try:
                 self._learn()
@@ -253,7 +253,7 @@ class LiveDatabase(Tier):
                 budget.check()
                 self._changed.wait(_CHECK_S)
 
-    def _table_of(self, part: Holding) -> HeldTable:
+    def _table_of(self, part: RowRange) -> RdbTable:
         if part.table not in self._tables:
             raise stale(part)
         return self._tables[part.table]
@@ -261,7 +261,7 @@ class LiveDatabase(Tier):
     def table_names(self) -> Iterable[str]:
         return [name for name, table in list(self._tables.items()) if table.schema]
 
-    def read(self, reader: Reader, cut: Sequence[Holding] | None) -> Value:
+    def read(self, reader: Reader, cut: Sequence[RowRange] | None) -> Value:
         with self._changed:
             views = self._views(cut)
             tables = {
@@ -273,7 +273,7 @@ class LiveDatabase(Tier):
             }
         return reader(tables)
 
-    def _views(self, cut: Sequence[Holding] | None) -> dict[str, list[DayView]]:
+    def _views(self, cut: Sequence[RowRange] | None) -> dict[str, list[DayView]]:
         if cut is None:
             if not (self._has_caught_up or self._outline):
                 raise self._unready()

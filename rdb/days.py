@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from rdb.blocks import Block, Domain, Stored
-from tickcore.drift import conform, of_day
+from rdb.blocks import ColumnSymbols, RowBlock, Stored
+from tickcore.coerce.schema_changes import conform, of_day
 from tickcore.errors import QError
-from tickcore.qtypes import QType, date_name, to_q_date
-from tickcore.schema import SYM, TableSchema
-from tickcore.sequences import UNNAMED
-from tickcore.values import Array, Symbols, Table, Vector
+from tickcore.log.sequences import UNNAMED
+from tickcore.q.qtypes import QType, date_name, to_q_date
+from tickcore.q.schema import SYM, TableSchema
+from tickcore.q.values import Array, Symbols, Table, Vector
 from tickquery.source import TableSource, schema_for, select_syms
 
 
@@ -34,8 +34,8 @@ class Day:
         self.is_excused = False
         """Whether someone has agreed to do without the rows that it lacks."""
         self._saved_end = self._skipped_end = first
-        self._blocks: tuple[Block, ...] = ()
-        self._domains: dict[str, Domain] = defaultdict(Domain)
+        self._blocks: tuple[RowBlock, ...] = ()
+        self._domains: dict[str, ColumnSymbols] = defaultdict(ColumnSymbols)
 
     @classmethod
     def past(cls, date: datetime.date, first: int, end: int, history: str = UNNAMED) -> Day:
@@ -80,7 +80,7 @@ class Day:
             if block is None or not block.room or block.schema != schema:
                 self.schema = of_day([self.schema or schema, schema])
                 first = self.end + at if numbers is None else int(numbers[at])
-                block = Block(schema, first, numbers is not None)
+                block = RowBlock(schema, first, numbers is not None)
                 self._blocks += (block,)
             stop = min(row_count, at + block.room)
             block.append(columns, numbers, at, stop)
@@ -111,7 +111,7 @@ class Day:
             block for block in self._blocks if block.rows_before(self.start) < block.row_count
         )
         if not self._blocks:
-            self._domains = defaultdict(Domain)
+            self._domains = defaultdict(ColumnSymbols)
 
     def rewind(self, sequence: int) -> None:
         if sequence < self.end:
@@ -137,8 +137,8 @@ class DayView:
 
     date: datetime.date
     schema: TableSchema | None
-    blocks: tuple[Block, ...]
-    domains: Mapping[str, Domain]
+    blocks: tuple[RowBlock, ...]
+    domains: Mapping[str, ColumnSymbols]
     start: int
     end: int
     syms: frozenset[bytes] | None

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from tickcore.config.parameters import FilePath, Names
 from tickcore.ipc.parameters import AddressField, Port
-from tickcore.parameters import FilePath, Names
-from tickquery.serving import QueryParameters
+from tickquery.server.runner import QueryParameters
 
 
 class RdbParameters(QueryParameters):

@@ -8,11 +8,11 @@ from typing import Any
 
 from rdb.parameters import RdbParameters
 from rdb.upstream import Upstream
-from tickcore.ipc.connection import Connection
-from tickcore.ipc.service import Service, serve
-from tickcore.ipc.users import Right
-from tickcore.tiers import ACCEPTED, TRIM, Holding, accepted_from_json
-from tickquery.tier import tier_service
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.server.connection import Connection
+from tickcore.protocol.coverage import ACCEPTED, TRIM, RowRange, accepted_from_json
+from tickcore.service.process import Service, serve
+from tickquery.server.tier import tier_service
 
 
 class Rdb:
@@ -26,7 +26,7 @@ class Rdb:
         )
 
     def _trim(self, _: Connection, saved: Any) -> dict[str, Any]:
-        outcome = self._upstream.database.trim([Holding.from_json(part) for part in saved])
+        outcome = self._upstream.database.trim([RowRange.from_json(part) for part in saved])
         threading.Thread(target=self._upstream.report_dropped, daemon=True).start()
         return outcome
 

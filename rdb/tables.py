@@ -10,12 +10,12 @@ import numpy as np
 
 from rdb.days import Day, DayView
 from tickcore.errors import DataError
-from tickcore.qtypes import date_name
-from tickcore.schema import TableSchema
-from tickcore.sequences import UNNAMED, Lineage, Span, may_repeat
-from tickcore.subscriber.events import Batch, Lost, Outline
-from tickcore.tiers import Holding, stale
-from tickcore.values import from_name
+from tickcore.log.sequences import UNNAMED, Lineage, Span, may_repeat
+from tickcore.protocol.coverage import RowRange, stale
+from tickcore.protocol.events import Batch, Lost, Outline
+from tickcore.q.qtypes import date_name
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import from_name
 
 REMEMBERED_DAYS = 31
 """A day with no rows left is still reported, so that a gateway notices if no other tier has it."""
@@ -23,7 +23,7 @@ REMEMBERED_DAYS = 31
 OTHER_LOGS = "they are in the logs of an earlier tickerplant"
 
 
-class HeldTable:
+class RdbTable:
     """A kdb+ tickerplant gives no sequence numbers: rows are then counted here, and shared by whole days."""
 
     def __init__(self, name: str, syms: Sequence[str], is_numbered: bool) -> None:
@@ -137,10 +137,10 @@ class HeldTable:
                 day.rewind(sequence)
         self.expect(outline)
 
-    def holdings(self, is_current: bool) -> Iterator[Holding]:
+    def coverage(self, is_current: bool) -> Iterator[RowRange]:
         """While the tickerplant is out of reach, an open day may have rows that are not here."""
         for day in self.days.values():
-            part = Holding(
+            part = RowRange(
                 self.name, day.date, None, None, day.is_final, is_current or day.is_final, self._syms
             )
             if not self.is_numbered:
@@ -159,20 +159,20 @@ class HeldTable:
     def views(self) -> list[DayView]:
         return [day.view(day.start, day.end) for day in self.days.values() if day.start < day.end]
 
-    def day_of(self, part: Holding) -> Day:
+    def day_of(self, part: RowRange) -> Day:
         day = self.days.get((part.date, part.history))
         if day is None or (self._syms and not (part.syms and set(part.syms) <= set(self._syms))):
             raise stale(part)
         return day
 
-    def view_of(self, part: Holding) -> DayView:
+    def view_of(self, part: RowRange) -> DayView:
         day = self.day_of(part)
         _, start, end = Span("", day.first, day.end) if part.start is None else part.span
         if start < day.start or (start < end > day.end):
             raise stale(part)
         return day.view(start, end, None if part.syms == self._syms else frozenset(map(from_name, part.syms)))
 
-    def trim(self, saved: Holding) -> str | None:
+    def trim(self, saved: RowRange) -> str | None:
         """Drop what another tier serves, or say why it stays."""
         is_by_number = self.is_numbered and saved.start is not None
         days = [
@@ -196,7 +196,7 @@ class HeldTable:
         return None
 
 
-def _trim_whole_day(days: Sequence[Day], saved: Holding) -> str | None:
+def _trim_whole_day(days: Sequence[Day], saved: RowRange) -> str | None:
     if not saved.final:
         return None
     if not all(day.is_final for day in days):

@@ -12,17 +12,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rdb.database import LiveDatabase
+from rdb.database import RdbState
 from rdb.parameters import RdbParameters
+from tickcore.client.subscriber import Subscriber
 from tickcore.errors import PeerError, QError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
-from tickcore.qtypes import date_name
-from tickcore.sequences import Lineage, Sequences
-from tickcore.subscriber import events
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import Outline, Position, Request, by_iso_date
-from tickcore.subscriber.protocol import OTHER_LOGS, OUTLINE, SAVED
+from tickcore.log.sequences import Lineage, Sequences
+from tickcore.protocol import events
+from tickcore.protocol.events import Outline, Position, Request, by_iso_date
+from tickcore.protocol.stream import OTHER_LOGS, OUTLINE, SAVED
+from tickcore.q.qtypes import date_name
 from tickcore.text.schema_file import read_schema
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Upstream:
             schema=read_schema(parameters.schema_file) if parameters.schema_file else None,
             log_folder=parameters.log_directory,
         )
-        self.database = LiveDatabase(self._request, self._outline)
+        self.database = RdbState(self._request, self._outline)
         self._subscribers: set[Subscriber] = set()
         self._is_closed = False
         self._has_backlog = threading.Event()

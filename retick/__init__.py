@@ -7,23 +7,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from retick.client import connect
-    from retick.notebook.convert import to_pandas, to_pykx
-    from retick.notebook.database import open_database as open
-    from retick.notebook.log import open_log
-    from retick.notebook.recovery import recover
+    from retick.api.client import connect
+    from retick.api.convert import to_pandas, to_pykx
+    from retick.api.database import open_database as open
+    from retick.api.log import open_log
+    from retick.api.recovery import recover
     from tickcore.errors import RetickError
 
 __all__ = ["RetickError", "connect", "open", "open_log", "recover", "to_pandas", "to_pykx"]
 
 _HOMES = {
     "RetickError": ("tickcore.errors", "RetickError"),
-    "connect": ("retick.client", "connect"),
-    "open": ("retick.notebook.database", "open_database"),
-    "open_log": ("retick.notebook.log", "open_log"),
-    "recover": ("retick.notebook.recovery", "recover"),
-    "to_pandas": ("retick.notebook.convert", "to_pandas"),
-    "to_pykx": ("retick.notebook.convert", "to_pykx"),
+    "connect": ("retick.api.client", "connect"),
+    "open": ("retick.api.database", "open_database"),
+    "open_log": ("retick.api.log", "open_log"),
+    "recover": ("retick.api.recovery", "recover"),
+    "to_pandas": ("retick.api.convert", "to_pandas"),
+    "to_pykx": ("retick.api.convert", "to_pykx"),
 }
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tickcore.config.parameters import Parameters, read_parameter_file
 from tickcore.errors import UsageError
-from tickcore.heap import keep_heap_tidy
-from tickcore.parameters import Parameters, read_parameter_file
+from tickcore.system.heap import keep_heap_tidy
 
 TEMPLATES = {
     "DS_TP": ("tickerplant.parameters:TickerplantParameters", "tickerplant.process:run"),
-    "DS_LS": ("tickerplant.streamer:StreamerParameters", "tickerplant.streamer:run"),
+    "DS_LS": ("tickerplant.logstreamer.process:StreamerParameters", "tickerplant.logstreamer.process:run"),
     "DS_RDB": ("rdb.parameters:RdbParameters", "rdb.process:run"),
     "DS_HDB": ("hdb.parameters:HdbParameters", "hdb.process:run"),
     "DS_IHDB": ("hdb.parameters:IntradayHdbParameters", "hdb.process:run"),

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from tickcore.clock import SYSTEM_CLOCK, Clock
-from tickcore.parameters import Settings
-from tickcore.qtypes import EPOCH_UNIX_NS, QType
-from tickcore.values import Array, Column, Table, Vector
+from tickcore.config.parameters import Settings
+from tickcore.q.qtypes import EPOCH_UNIX_NS, QType
+from tickcore.q.values import Array, Column, Table, Vector
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 _log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tickcore.values import Table
-from tickerplant._chunks import Chunk
-from tickerplant.pipeline import Pipeline
+from tickcore.q.values import Table
+from tickerplant.commit_loop import CommitLoop
+from tickerplant.ingest._chunks import Chunk
 
 
 class Append:
@@ -14,18 +14,20 @@ class Append:
     subscribers must be able to reach the end of the logs, and calling the job again logs only the rest.
     """
 
-    def __init__(self, pipeline: Pipeline, chunk: Chunk, changes: Mapping[str, Table] | None = None) -> None:
-        self._pipeline, self._chunk, self._changes = pipeline, chunk, changes or {}
+    def __init__(
+        self, commit_loop: CommitLoop, chunk: Chunk, changes: Mapping[str, Table] | None = None
+    ) -> None:
+        self._commit_loop, self._chunk, self._changes = commit_loop, chunk, changes or {}
         self.unlogged = chunk.by_log()
 
     def __call__(self) -> None:
-        plant, logged = self._pipeline.plant, []
+        core, logged = self._commit_loop.core, []
         try:
             while self.unlogged:
-                logged.append(plant.append(self.unlogged[0]))
+                logged.append(core.append(self.unlogged[0]))
                 for table in self._changes.keys() & self.unlogged.pop(0).row_counts.keys():
-                    plant.windows[table].replay(self._changes[table])
+                    core.windows[table].replay(self._changes[table])
         finally:
             if logged:
                 is_whole = sum(part.record_count for part in logged) == self._chunk.record_count
-                self._pipeline.publish([self._chunk] if is_whole else logged)
+                self._commit_loop.publish([self._chunk] if is_whole else logged)

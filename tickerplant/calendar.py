@@ -4,7 +4,7 @@ import datetime
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from tickcore.qtypes import DAY_NS
+from tickcore.q.qtypes import DAY_NS
 
 _DAY = datetime.timedelta(days=1)
 _UNIX_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

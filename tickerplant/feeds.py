@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tickcore import wire
 from tickcore.errors import DataError, QError, RetickError
-from tickcore.ipc.calls import Calls
-from tickcore.ipc.connection import Connection
+from tickcore.ipc.auth.users import Right
 from tickcore.ipc.frames import HEADER_BYTES
-from tickcore.ipc.server import Server
-from tickcore.ipc.users import Right
-from tickcore.values import Array, Nested, Symbols, Table, Value, symbol, text_of
+from tickcore.ipc.server.connection import Connection
+from tickcore.ipc.server.dispatch import Calls
+from tickcore.ipc.server.listener import Server
+from tickcore.protocol.opcodes import Publication, Resolution, order_of_changes, read_order, resolve_stream
+from tickcore.q import wire
+from tickcore.q.values import Array, Nested, Symbols, Table, Value, symbol, text_of
 from tickerplant.appending import Append
-from tickerplant.pipeline import Pipeline
-from tickerplant.publication import Publication, Resolution, order_of_changes, read_order, resolve_stream
-from tickerplant.rejects import Rejects
+from tickerplant.commit_loop import CommitLoop
+from tickerplant.logs.rejects import RejectLog
 
 _PLAIN_SYNC = b"\1\1\0\0"
 _PARTS_RULE = "The parts must be a list of (table; data; opcodes; options), with no table twice."
@@ -28,10 +28,14 @@ _CLOSED_TO_FEEDS = {
 
 
 class Feeds:
-    def __init__(self, pipeline: Pipeline, rejects: Rejects, server: Server) -> None:
+    def __init__(self, commit_loop: CommitLoop, rejects: RejectLog, server: Server) -> None:
         self.dropped_count = 0
         """Deletes that were sent to tables without keys."""
-        self._pipeline, self._plant, self._validator = pipeline, pipeline.plant, pipeline.plant.validator
+        self._commit_loop, self._core, self._validator = (
+            commit_loop,
+            commit_loop.core,
+            commit_loop.core.validator,
+        )
         self._rejects, self._server = rejects, server
         self._refused_counts: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
 
@@ -51,13 +55,13 @@ class Feeds:
             connection.hold(never)
 
     def _consume(self, connection: Connection, data: memoryview) -> int:
-        if self._plant.role != "primary":
+        if self._core.role != "primary":
             return 0
         if data[:4] == _PLAIN_SYNC:
             return self._consume_sync(connection, data)
         used_bytes, chunks = self._validator.take_frames(data)
         for chunk in chunks:
-            job = partial(self._log_or_keep, connection, Append(self._pipeline, chunk))
+            job = partial(self._log_or_keep, connection, Append(self._commit_loop, chunk))
             self._submit(connection, job, len(chunk.records))
         return used_bytes
 
@@ -66,7 +70,7 @@ class Feeds:
         chunks = self._validator.take_call(data[HEADER_BYTES:size_bytes])
         if not chunks:
             return 0
-        connection.reply(self._request(connection, partial(self._pipeline.log, chunks[0]), size_bytes))
+        connection.reply(self._request(connection, partial(self._commit_loop.log, chunks[0]), size_bytes))
         return size_bytes
 
     def _log_or_keep(self, connection: Connection, append: Append) -> None:
@@ -76,22 +80,22 @@ class Feeds:
             self._refuse(connection, b"".join(part.records for part in append.unlogged), error)
 
     def _submit(self, connection: Connection, action: Callable[[], Any], size_bytes: int) -> None:
-        self._pipeline.check_clock(self._validator.stamp_ns)
-        self._pipeline.submit(action, size_bytes)
-        if self._pipeline.room:
-            connection.hold(self._pipeline.room)
+        self._commit_loop.check_clock(self._validator.stamp_ns)
+        self._commit_loop.submit(action, size_bytes)
+        if self._commit_loop.room:
+            connection.hold(self._commit_loop.room)
 
     def _request(
         self, connection: Connection, action: Callable[[], Any], size_bytes: int
     ) -> asyncio.Future[Any]:
-        self._pipeline.check_clock(self._validator.stamp_ns)
-        reply = self._pipeline.request(action, size_bytes)
-        if self._pipeline.room:
-            connection.hold(self._pipeline.room)
+        self._commit_loop.check_clock(self._validator.stamp_ns)
+        reply = self._commit_loop.request(action, size_bytes)
+        if self._commit_loop.room:
+            connection.hold(self._commit_loop.room)
         return reply
 
     def _conform(self, table: Value, data: Value) -> tuple[str, Table]:
-        if refusal := _CLOSED_TO_FEEDS.get(self._plant.role):
+        if refusal := _CLOSED_TO_FEEDS.get(self._core.role):
             raise QError(refusal)
         if (name := text_of(table)) is None:
             raise DataError("an update must name its table with a symbol.")
@@ -129,11 +133,11 @@ class Feeds:
 
     def _upsert(self, updates: list[tuple[str, Table]]) -> None:
         for table, rows in updates:
-            resolution, chunks = self._plant.apply(table, Publication(rows))
+            resolution, chunks = self._core.apply(table, Publication(rows))
             if resolution.refusals:
                 row, cause = resolution.refusals[0]
                 raise DataError(f"row {row} of the update of {table} was refused: {cause}.")
-            self._pipeline.publish(chunks)
+            self._commit_loop.publish(chunks)
 
     def _publish(
         self, connection: Connection, table: Value, data: Value, ops: Value, options: Value
@@ -144,8 +148,8 @@ class Feeds:
         publication = Publication.read(rows, ops, options)
 
         def action() -> Value:
-            resolution, chunks = self._plant.apply(name, publication)
-            self._pipeline.publish(chunks)
+            resolution, chunks = self._core.apply(name, publication)
+            self._commit_loop.publish(chunks)
             self.dropped_count += resolution.dropped_count
             return resolution.reply()
 
@@ -174,15 +178,15 @@ class Feeds:
         resolutions = [self._resolve(*each) for each in publications.items()]
         changes = {table: each.changes for table, each in zip(publications, resolutions, strict=True)}
         parts = {number: part for number, part in enumerate(changes.items()) if len(part[1])}
-        of_windows = {table: rows for table, rows in changes.items() if table in self._plant.windows}
-        for chunk in self._plant.encoder.from_interleaved(parts, order_of_changes(order, resolutions)):
-            Append(self._pipeline, chunk, of_windows)()
+        of_windows = {table: rows for table, rows in changes.items() if table in self._core.windows}
+        for chunk in self._core.encoder.from_interleaved(parts, order_of_changes(order, resolutions)):
+            Append(self._commit_loop, chunk, of_windows)()
         self.dropped_count += sum(resolution.dropped_count for resolution in resolutions)
         return [resolution.reply() for resolution in resolutions]
 
     def _resolve(self, table: str, publication: Publication) -> Resolution:
         """A window is left as it was, to be changed only once its own log has taken the rows."""
-        if (window := self._plant.windows.get(table)) is None:
+        if (window := self._core.windows.get(table)) is None:
             return resolve_stream(publication)
         try:
             return window.resolve(publication)
@@ -200,7 +204,7 @@ class Feeds:
         self._server.refuse(connection, f"{str(error).rstrip('.')}. {self._rejects.keep(record)}")
 
     def _barrier(self, _: Connection) -> asyncio.Future[Any]:
-        return self._pipeline.request(lambda: None)
+        return self._commit_loop.request(lambda: None)
 
     async def _flush(self, connection: Connection) -> int:
         await self._barrier(connection)

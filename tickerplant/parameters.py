@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
-from tickcore.analytics import EMPTY_ANALYTIC
+from tickcore.config.analytics import EMPTY_ANALYTIC
+from tickcore.config.parameters import ALL_TABLES, Analytic, FilePath, Minutes, Names, TimeOfDay
 from tickcore.ipc.parameters import AddressField, Port, ServerParameters
-from tickcore.parameters import ALL_TABLES, Analytic, FilePath, Minutes, Names, TimeOfDay
 from tickerplant.calendar import Calendar
-from tickerplant.windows import MAX_ROWS
+from tickerplant.keyed.window import MAX_ROWS
 
 
 class TickerplantParameters(ServerParameters):

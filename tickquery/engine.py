@@ -7,17 +7,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from tickcore.errors import LimitError
-from tickcore.qtypes import QType
-from tickcore.values import NIL, Atom, Dictionary, Mixed, Table, Value, Vector, string, text_of
-from tickquery.evaluator import Evaluator
-from tickquery.faults import unsupported
-from tickquery.limits import BUDGET, MAX_DEPTH, Budget, size_bytes
+from tickcore.q.qtypes import QType
+from tickcore.q.values import NIL, Atom, Dictionary, Mixed, Table, Value, Vector, string, text_of
+from tickquery.budget import BUDGET, MAX_DEPTH, Budget, size_bytes
+from tickquery.builtins.operands import collapsed, tabulated
+from tickquery.errors import unsupported
+from tickquery.execute.evaluator import Evaluator
+from tickquery.execute.namespace import Namespace
 from tickquery.memory import CLAIMS
-from tickquery.messages import STEP, answer_step
-from tickquery.namespace import Namespace
-from tickquery.operands import collapsed, tabulated
-from tickquery.steps import Stored
-from tickquery.trees import FUNCTION_TYPES
+from tickquery.plan.fragment import Stored
+from tickquery.plan.fragment_codec import STEP, answer_fragment
+from tickquery.qsql.functional_form import FUNCTION_TYPES
 
 
 def evaluate(message: Value, tables: Mapping[str, Stored], budget: Budget | None = None) -> Value:
@@ -47,7 +47,7 @@ def _answer(message: Value, tables: Mapping[str, Stored]) -> Value:
     evaluator = Evaluator(Namespace(tables))
     match message:
         case list([head, *_]) if text_of(head) == STEP:
-            return answer_step(message, tables, evaluator.value)
+            return answer_fragment(message, tables, evaluator.value)
         case [head, Atom(QType.SYMBOL) as name] if text_of(head) == "count" and text_of(name) in tables:
             return evaluator.force(evaluator.apply(evaluator.message(head), [evaluator.message(name)]))
     return evaluator.force(evaluator.message(_as_q_holds_it(message)))

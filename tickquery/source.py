@@ -8,9 +8,9 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from tickcore.drift import conform, for_reading
-from tickcore.schema import SYM, TableSchema
-from tickcore.values import Array, Symbols, Table
+from tickcore.coerce.schema_changes import conform, for_reading
+from tickcore.q.schema import SYM, TableSchema
+from tickcore.q.values import Array, Symbols, Table
 
 DATE = "date"
 

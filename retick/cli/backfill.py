@@ -33,13 +33,13 @@ def backfill(
     as_json: AsJson = False,
 ) -> None:
     """Recover every ended day that the HDB lacks, in parallel."""
-    from logrecovery.backfill import Backfill, plan_backfill
-    from logrecovery.eod import Recovery
+    from logrecovery.backfill.planner import Backfill, plan_backfill
+    from logrecovery.backfill.workers import ClusterWorkers, LocalWorkers
+    from logrecovery.eod.recovery import Recovery
     from logrecovery.parameters import RecoveryParameters
     from logrecovery.progress import logged_progress, terminal_progress
     from logrecovery.report import Report
-    from logrecovery.workers import ClusterWorkers, LocalWorkers
-    from tickcore.qtypes import date_name
+    from tickcore.q.qtypes import date_name
     from tickcore.text.literals import parse_date
 
     if not logs.is_dir():

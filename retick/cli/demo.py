@@ -19,7 +19,7 @@ def demo(
     ] = None,
 ) -> None:
     """Recover a generated log, then play a trading day through a whole system. Leaves an HDB."""
-    from retick.demo import run_demo
+    from retick.demo.trading_day import run_demo
 
     if folder and folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty. Name a new folder, or none for a temporary one.")

@@ -112,14 +112,14 @@ def playback(
     """Play a file, a log or a query's result into a tickerplant."""
     if transaction_rows and envelope_rows:
         raise UsageError("-t and -w cannot be used together. Choose transactions or envelopes.")
-    from tickerplant.esp.pacing import Rate
-    from tickerplant.esp.playback import Playback, PlaybackOptions
-    from tickerplant.esp.rejects import Rejects
-    from tickerplant.esp.sender import Blocks
-    from tickerplant.esp.sources.connection import Connection
-    from tickerplant.esp.sources.source import SourceOptions
+    from tickesp.playback.pacing import Rate
+    from tickesp.playback.player import Playback, PlaybackOptions
+    from tickesp.playback.sender import Blocks
+    from tickesp.playback.sources.connection import SourceConnection
+    from tickesp.playback.sources.source import SourceOptions
+    from tickesp.rejects import Rejects
 
-    origin = Connection.parse(connection)
+    origin = SourceConnection.parse(connection)
     if connection == "-" and sys.stdin.isatty():
         raise UsageError("there is nothing to play. Name a source with -C, or pipe text in.")
     blocks = Blocks(transaction_rows or envelope_rows or 0, are_transactions=bool(transaction_rows))
@@ -185,9 +185,9 @@ def convert(
     if (schema_file is None) == (project is None):
         raise UsageError("give either --schema FILE or -p. For a log, `retick log schema` drafts a schema.")
     from tickcore.text.schema_file import read_schema
-    from tickerplant.esp import convert as conversion
-    from tickerplant.esp.rejects import Rejects
-    from tickerplant.esp.sources.source import SourceOptions
+    from tickesp.playback import convert as conversion
+    from tickesp.playback.sources.source import SourceOptions
+    from tickesp.rejects import Rejects
 
     origin, target = conversion.with_kind(connection), conversion.with_kind(destination)
     conversion.check_target(target, replaces)
@@ -247,18 +247,18 @@ def subscribe(
         raise UsageError("-U guarantees every row and -l may skip some. Choose one.")
     if session is None and (commit_rows or 0) > 0:
         raise UsageError("-C N commits a session. Name one with -U.")
-    from tickcore.subscriber.events import Request, Start
+    from tickcore.protocol.events import Request, Start
     from tickcore.text.literals import parse_date
-    from tickerplant.esp.recording import Recorder
-    from tickerplant.esp.stopping import stop_requested
-    from tickerplant.esp.subscribe import SubscribeOptions, Subscription
-    from tickerplant.esp.text.writing import Delimited, Xml, checked_delimiter
+    from tickesp.recording import Recorder
+    from tickesp.stopping import stop_requested
+    from tickesp.subscribe.printer import Printer, SubscribeOptions
+    from tickesp.text.writing import Delimited, Xml, checked_delimiter
 
     named_starts: dict[str, Start] = {"now": "now", "today": "today", "oldest": "oldest"}
     text_format = Xml() if delimiter is None else Delimited(checked_delimiter(delimiter))
     server = server_of(project, credentials, encrypt, key_file, ca_file, spare)
     # Once subscribed, the tool waits out any failure. A wrong address should fail now.
-    plant, tables = server.describe(), _names(streams)
+    tp, tables = server.describe(), _names(streams)
     request = Request(
         tables=tables,
         syms=_names(syms),
@@ -269,11 +269,11 @@ def subscribe(
         project=server.project,
         batching="interleaved",
         # A request for rows as logged also covers tables that have been removed, which have no base data.
-        as_logged=set(tables or server.logged_tables()) <= plant.schema.keys(),
+        as_logged=set(tables or server.logged_tables()) <= tp.schema.keys(),
     )
     options = SubscribeOptions(request, text_format, is_verbose, commit_rows or 0, row_limit, is_once)
     with Recorder(recording) if recording else nullcontext() as recorder, stop_requested() as stop:
-        Subscription(server, options, sys.stdout.buffer, recorder).run(stop)
+        Printer(server, options, sys.stdout.buffer, recorder).run(stop)
 
 
 def _names(text: str) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import typer
 from tickcore.errors import UsageError
 
 if TYPE_CHECKING:
-    from tickerplant.esp.server import Server
+    from tickesp.server import EspServer
 
 PROJECT_FORM = "[HOST:]PORT[/WORKSPACE/PROJECT]"
 
@@ -40,9 +40,9 @@ def server_of(
     key_file: Path | None,
     ca_file: Path | None = None,
     spare: str | None = None,
-) -> Server:
-    from tickcore.ipc.login import Login
-    from tickerplant.esp.server import Server
+) -> EspServer:
+    from tickcore.ipc.auth.login import Login
+    from tickesp.server import EspServer
 
     user, colon, password = (credentials or "").partition(":")
     if key_file is not None and not user:
@@ -52,4 +52,4 @@ def server_of(
             password = getpass.getpass(f"Password for {user}: ")
         except EOFError:
             raise UsageError("no password was given. Type one, or use -c USER:PASSWORD or -k.") from None
-    return Server.of(project, spare, Login(user, password, key_file, encrypt, ca_file))
+    return EspServer.of(project, spare, Login(user, password, key_file, encrypt, ca_file))

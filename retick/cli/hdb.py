@@ -51,14 +51,14 @@ def check(
 
     With --logs, check the logs' dates, and that they hold exactly the logs' rows.
     """
-    from hdb.check import check
-    from hdb.database import Database
+    from hdb.read.database import Database
+    from hdb.tools.check import check
 
     if not logs and (more_logs or schema):
         raise typer.BadParameter("name one database. Logs and their schema go with --logs.")
     days, verification = _days(dates), None
     if logs:
-        from retick.notebook.verify import verify
+        from logrecovery.verify.compare import verify
 
         # A shell turns `--logs sym*` into one value and then loose arguments.
         verification = verify(folder, logs + (more_logs or []), schema, days)
@@ -96,8 +96,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """List the tables, their columns, and each date's rows and the logs that they came from."""
-    from hdb.database import Database
-    from hdb.summary import first_rows, summarize, summary_lines
+    from hdb.read.database import Database
+    from hdb.tools.summary import first_rows, summarize, summary_lines
     from tickcore.text.display import cell, render
 
     if syms and not table:
@@ -131,10 +131,10 @@ def accept_loss(
     as_json: AsJson = False,
 ) -> None:
     """Let queries answer for a table's date that lacks logged rows. Running servers need no reload."""
-    from hdb.database import Database
-    from hdb.losses import accept_losses
-    from hdb.sources import DatedSource
-    from tickcore.qtypes import date_name, to_q_date
+    from hdb.read.database import Database
+    from hdb.read.sources import DatedSource
+    from hdb.write.accepted_losses import accept_losses
+    from tickcore.q.qtypes import date_name, to_q_date
 
     (day,) = _days([date])
     if rows is None:
@@ -167,7 +167,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write Hive-partitioned Parquet, sorted by sym. Only what has changed since last time is written."""
-    from hdb.export import export
+    from hdb.tools.export import export
 
     done = export(folder, out, _days(dates), chosen_names("--tables", tables), row_group_size)
     lines = [

@@ -74,11 +74,11 @@ def iqloader(
 ) -> None:
     """Archive streams into DuckDB, PostgreSQL, an ODBC source or SAP IQ, each row exactly once."""
     from tickcore.text.literals import parse_date
-    from tickerplant.esp.iqloader import loader
-    from tickerplant.esp.iqloader.config import read_config
-    from tickerplant.esp.iqloader.lines import Delimiters
-    from tickerplant.esp.iqloader.options import Options
-    from tickerplant.esp.stopping import stop_requested
+    from tickesp.iqloader import loader
+    from tickesp.iqloader.config import read_config
+    from tickesp.iqloader.lines import Delimiters
+    from tickesp.iqloader.options import Options
+    from tickesp.stopping import stop_requested
 
     options = Options(
         follows=follows,

@@ -15,9 +15,9 @@ from tickcore.errors import DataError, ExitCode, QError, UsageError
 
 if TYPE_CHECKING:
     from tickcore.log.findings import Finding
-    from tickcore.log.inspection import Inspection, Record
-    from tickcore.schema import Schema
-    from tickcore.values import Value
+    from tickcore.log.tools.inspection import Inspection, Record
+    from tickcore.q.schema import Schema
+    from tickcore.q.values import Value
 
 app = typer.Typer(help="Check or show a log, draft its schema, or write a clean copy.")
 
@@ -84,8 +84,8 @@ def check(
     logs: Logs, schema: SchemaFile = None, functions: Functions = None, as_json: AsJson = False
 ) -> None:
     """Read logs as recovery would, and change nothing. Exits 3 if it would set something aside."""
-    from tickcore.log.inspection import check_log
     from tickcore.log.names import find_gaps
+    from tickcore.log.tools.inspection import check_log
 
     tables, paths, checked, errors = _schema(schema), _logs(logs), [], []
     for path in paths:
@@ -109,9 +109,9 @@ def check(
 
 def _shortened(value: Value) -> str:
     """A value as q source, with `..` for the rest of a long list."""
-    from tickcore.qtypes import QType
+    from tickcore.q.qtypes import QType
+    from tickcore.q.values import Nested, Symbols, Table, Vector
     from tickcore.text.display import literal
-    from tickcore.values import Nested, Symbols, Table, Vector
 
     if isinstance(value, Table):
         columns = (f"{name}:{_shortened(column)}" for name, column in value.columns.items())
@@ -125,7 +125,7 @@ def _shortened(value: Value) -> str:
 
 
 def _text(record: Record, full: bool) -> str:
-    from tickcore import wire
+    from tickcore.q import wire
     from tickcore.text.display import literal
 
     try:
@@ -145,8 +145,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print records as q source, each after its number and its offset in bytes."""
-    from tickcore.log.findings import Kind
-    from tickcore.log.inspection import Listing
+    from tickcore.log.findings import FindingKind
+    from tickcore.log.tools.inspection import Listing
 
     if tail and skip:
         raise UsageError("give --tail or --skip, not both.")
@@ -155,7 +155,11 @@ def show(
         {"number": record.number, "offset_bytes": record.offset_bytes, "text": _text(record, full or as_json)}
         for record in (listing.last_records(count) if tail else listing.records(skip, count))
     ]
-    findings = [finding for finding in listing.findings if finding.kind not in (Kind.REJECTED, Kind.OPEN)]
+    findings = [
+        finding
+        for finding in listing.findings
+        if finding.kind not in (FindingKind.REJECTED, FindingKind.OPEN)
+    ]
     lines = ["{number:>6} {offset_bytes:>10}  {text}".format_map(record) for record in records]
     print_result(
         as_json, "log-show", {"records": records, "findings": [each.to_json() for each in findings]}, lines
@@ -168,7 +172,7 @@ def show(
 @app.command("schema")
 def draft(logs: Logs, functions: Functions = None, as_json: AsJson = False) -> None:
     """Print a schema file that fits the logs. Check the column names: most logs do not hold them."""
-    from tickcore.log.drafting import draft_schema
+    from tickcore.log.tools.infer_schema import draft_schema
     from tickcore.text.schema_file import format_schema
 
     found = draft_schema(_logs(logs), split_names(functions))
@@ -205,7 +209,7 @@ def repair(
     as_json: AsJson = False,
 ) -> None:
     """Write a copy of the good records, and keep the rest beside it. The log itself is not changed."""
-    from tickcore.log.inspection import repair_log
+    from tickcore.log.tools.inspection import repair_log
 
     found = repair_log(_logs([log])[0], copy, _schema(schema), split_names(functions), not ignore_sidecar)
     lines = [*_to_lines(found), f"Wrote {copy}.", *(f"Set aside: {path}" for path in found.kept)]

@@ -6,7 +6,7 @@ from typing import Any
 
 def print_result(as_json: bool, kind: str, document: dict[str, Any], lines: list[str]) -> None:
     """`kind` names the JSON's format."""
-    from tickcore.stored import StoredFormat
+    from tickcore.system.versioned_json import StoredFormat
     from tickcore.text.display import printable
 
     stamped = StoredFormat(f"retick-{kind}", 1).stamp(document)

@@ -26,7 +26,7 @@ def passwd(
 
     Running servers see the change at the next login.
     """
-    from tickcore.ipc import users
+    from tickcore.ipc.auth import users
 
     if not user or not user.isprintable() or user.startswith("#") or {":", " "} & set(user):
         raise UsageError("a user's name cannot be blank, start with # or hold a colon or a space.")
@@ -42,7 +42,7 @@ def passwd(
     if granted is None:
         raise UsageError("--rights takes publish, subscribe or admin, or several with commas between.")
     if key:
-        from tickcore.ipc.keys import read_public_key
+        from tickcore.ipc.auth.keys import read_public_key
 
         secret = users.key_secret(read_public_key(key))
     else:

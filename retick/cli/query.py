@@ -11,11 +11,11 @@ import typer
 from retick.cli.options import CaFile, KeyFile
 
 if TYPE_CHECKING:
-    from tickcore.ipc.login import Login
-    from tickcore.values import Value
+    from tickcore.ipc.auth.login import Login
+    from tickcore.q.values import Value
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
@@ -30,8 +30,8 @@ def query(
         typer.Argument(metavar="'Q-SQL'", help="The query, in single quotes, or - to read it from stdin."),
     ],
     output: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="How to print it.")
-    ] = Format.TABLE,
+        OutputFormat, typer.Option("--format", case_sensitive=False, help="How to print it.")
+    ] = OutputFormat.TABLE,
     as_csv: Annotated[bool, typer.Option("--csv", help="Short for --format csv.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
     rows: Annotated[
@@ -44,14 +44,14 @@ def query(
     ca_file: CaFile = None,
 ) -> None:
     """Run a q-sql query on a gateway, RDB or HDB process, or on a database folder."""
-    from retick import results
+    from retick.cli import render
     from tickcore.errors import UsageError
     from tickcore.ipc.address import is_address
-    from tickcore.ipc.login import Login
+    from tickcore.ipc.auth.login import Login
 
-    chosen = {Format.CSV} if as_csv else set()
-    chosen |= {Format.JSON} if as_json else set()
-    if len(chosen | ({output} - {Format.TABLE})) > 1:
+    chosen = {OutputFormat.CSV} if as_csv else set()
+    chosen |= {OutputFormat.JSON} if as_json else set()
+    if len(chosen | ({output} - {OutputFormat.TABLE})) > 1:
         raise UsageError("ask for one format: --csv, --json or --format.")
     text = sys.stdin.read() if text == "-" else text
     if not text.strip():
@@ -61,19 +61,19 @@ def query(
     else:
         value = _read(Path(place), text, timeout)
     match next(iter(chosen), output):
-        case Format.TABLE:
-            results.show(value, rows)
-        case Format.CSV:
-            sys.stdout.buffer.writelines(results.csv_chunks(value))
-        case Format.JSON:
-            sys.stdout.writelines(results.json_chunks(value))
+        case OutputFormat.TABLE:
+            render.show(value, rows)
+        case OutputFormat.CSV:
+            sys.stdout.buffer.writelines(render.csv_chunks(value))
+        case OutputFormat.JSON:
+            sys.stdout.writelines(render.json_chunks(value))
 
 
 def _ask(address: str, text: str, login: "Login", timeout_s: float | None) -> "Value":
     from tickcore.ipc.address import parse_address
+    from tickcore.ipc.auth.login import DEFAULT_TIMEOUT_S
     from tickcore.ipc.client import Client
-    from tickcore.ipc.login import DEFAULT_TIMEOUT_S
-    from tickcore.values import string
+    from tickcore.q.values import string
 
     with Client(parse_address(address), login, timeout_s or DEFAULT_TIMEOUT_S) as client:
         client.timeout_s = timeout_s
@@ -81,9 +81,9 @@ def _ask(address: str, text: str, login: "Login", timeout_s: float | None) -> "V
 
 
 def _read(folder: Path, text: str, timeout_s: float | None) -> "Value":
-    from hdb.database import Database
+    from hdb.read.database import Database
     from tickquery import engine
-    from tickquery.limits import Budget, Limits
+    from tickquery.budget import Budget, Limits
 
     database = Database(folder)
     database.require()

@@ -46,7 +46,7 @@ def recover(
     from logrecovery.parameters import RecoveryParameters
     from logrecovery.process import recover_once
     from logrecovery.progress import terminal_progress
-    from tickcore.heap import share_one_heap
+    from tickcore.system.heap import share_one_heap
 
     share_one_heap()
     parameters = RecoveryParameters.build(

@@ -72,18 +72,18 @@ def redate(folder: Folder) -> None:
     from retick.supervisor.control import RunFolder
     from retick.supervisor.system import read_system
     from tickcore.errors import UsageError
-    from tickcore.qtypes import date_name
+    from tickcore.q.qtypes import date_name
     from tickerplant.parameters import TickerplantParameters
 
     if RunFolder(folder).is_up():
         raise UsageError(f"{folder} is up. First run: retick down {shlex.quote(str(folder))}")
     members = [member.parameters for member in read_system(folder)]
     recoveries = [each for each in members if isinstance(each, RecoveryParameters)]
-    plants = [each for each in members if isinstance(each, TickerplantParameters)]
+    tps = [each for each in members if isinstance(each, TickerplantParameters)]
     lines = [
         f"{date_name(old)} is now {date_name(new)}." if new else f"{date_name(old)} had no rows, and is gone."
-        for plant in plants
-        for old, new in dates.redate(plant, recoveries)
+        for tp in tps
+        for old, new in dates.redate(tp, recoveries)
     ]
     print("\n".join(lines) or "No day is far ahead of the clock. Nothing was changed.")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from retick.supervisor.system import Member
-from tickcore.clock import Clock
 from tickcore.errors import ExitCode
+from tickcore.system.clock import Clock
 
 FIRST_DELAY_S = 0.25
 LONGEST_DELAY_S = 30.0

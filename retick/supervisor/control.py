@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tickcore.errors import RetickError
-from tickcore.fs import DISK
-from tickcore.stored import StoredFormat
+from tickcore.system.fs import DISK
+from tickcore.system.versioned_json import StoredFormat
 
 STOP = b"s"
 

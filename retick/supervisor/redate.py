@@ -11,18 +11,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise
 
-from hdb.intraday import displace_intraday
-from hdb.layout import dated_partitions, private_folder_for
-from hdb.manifest import Manifest
-from hdb.store import Store
+from hdb.format.manifest import Manifest
+from hdb.format.partitions import dated_partitions, private_folder_for
+from hdb.intraday.writer import displace_intraday
+from hdb.write.store import Store
 from logrecovery.parameters import RecoveryParameters
-from tickcore.clock import SYSTEM_CLOCK, Clock
-from tickcore.fs import DISK, PRIVATE_FOLDER, FileSystem
-from tickcore.qtypes import date_name
-from tickcore.stored import StoredFormat
-from tickerplant.ledger import Ledger
+from tickcore.q.qtypes import date_name
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
+from tickcore.system.fs import DISK, PRIVATE_FOLDER, FileSystem
+from tickcore.system.versioned_json import StoredFormat
+from tickerplant.core import REDATING, open_state_file
+from tickerplant.logs.state_file import StateFile
 from tickerplant.parameters import TickerplantParameters
-from tickerplant.plant import REDATING, open_ledger
 
 _PLAN = StoredFormat("plan of new dates", 1)
 _DAY = datetime.timedelta(days=1)
@@ -32,28 +32,28 @@ Move = tuple[datetime.date, datetime.date | None]
 
 
 def redate(
-    plant: TickerplantParameters,
+    tp: TickerplantParameters,
     recoveries: Sequence[RecoveryParameters],
     fs: FileSystem = DISK,
     clock: Clock = SYSTEM_CLOCK,
 ) -> list[Move]:
-    with closing(open_ledger(plant, fs)) as ledger:
-        path, today = ledger.path_of(REDATING), plant.calendar.day_at(clock.now_ns())
+    with closing(open_state_file(tp, fs)) as state_file:
+        path, today = state_file.path_of(REDATING), tp.calendar.day_at(clock.now_ns())
         if path.exists():
             with _PLAN.parsing(path):
                 left = [(_day(old), new and _day(new)) for old, new in _PLAN.read(path)["moves"]]
-        elif ledger.days and max(ledger.days) > ledger.latest_likely_day(today):
-            left = list(_plan(ledger, today, {day for each in recoveries for day in _saved_dates(each)}))
+        elif state_file.days and max(state_file.days) > state_file.latest_likely_day(today):
+            left = list(_plan(state_file, today, {day for each in recoveries for day in _saved_dates(each)}))
         else:
             return []
         moves = list(left)
         while left:
             _PLAN.write(fs, path, {"moves": [(str(old), new and str(new)) for old, new in left]})
             old, new = left.pop(0)
-            _move_logs(plant, old, new, fs)
+            _move_logs(tp, old, new, fs)
             for recovery in recoveries:
                 _move_saved(recovery, old, new, fs)
-            _move_in_ledger(ledger, old, new)
+            _move_in_state_file(state_file, old, new)
         fs.remove(path)
         return moves
 
@@ -62,14 +62,16 @@ def _day(text: str) -> datetime.date:
     return datetime.date.fromisoformat(text)
 
 
-def _plan(ledger: Ledger, today: datetime.date, taken: set[datetime.date]) -> Iterator[Move]:
+def _plan(state_file: StateFile, today: datetime.date, taken: set[datetime.date]) -> Iterator[Move]:
     """A date never reopens, so each takes the first that is free. The open day takes today, if it can."""
-    ahead = [day for day in ledger.days if day > today + _DAY]
-    new = max(ledger.days.keys() - set(ahead), default=today - _DAY)
+    ahead = [day for day in state_file.days if day > today + _DAY]
+    new = max(state_file.days.keys() - set(ahead), default=today - _DAY)
     for old, following in pairwise([*ahead, None]):
         assert old
-        firsts = ledger.days[old]
-        if following and all(end == firsts.get(table, 0) for table, end in ledger.days[following].items()):
+        firsts = state_file.days[old]
+        if following and all(
+            end == firsts.get(table, 0) for table, end in state_file.days[following].items()
+        ):
             yield old, None
             continue
         new = new + _DAY if following else max(new + _DAY, today)
@@ -86,10 +88,10 @@ def _saved_dates(recovery: RecoveryParameters) -> set[datetime.date]:
 
 
 def _move_logs(
-    plant: TickerplantParameters, old: datetime.date, new: datetime.date | None, fs: FileSystem
+    tp: TickerplantParameters, old: datetime.date, new: datetime.date | None, fs: FileSystem
 ) -> None:
-    stem, aside = f"{plant.log_name}{date_name(old)}", plant.log_directory / PRIVATE_FOLDER / "empty days"
-    for folder in plant.log_directory, plant.log_directory / PRIVATE_FOLDER:
+    stem, aside = f"{tp.log_name}{date_name(old)}", tp.log_directory / PRIVATE_FOLDER / "empty days"
+    for folder in tp.log_directory, tp.log_directory / PRIVATE_FOLDER:
         for path in sorted(folder.glob(f"{stem}*")):
             if new:
                 fs.rename(path, folder / path.name.replace(date_name(old), date_name(new)))
@@ -117,12 +119,12 @@ def _move_saved(
             fs.sync_folder(partition.parent)
 
 
-def _move_in_ledger(ledger: Ledger, old: datetime.date, new: datetime.date | None) -> None:
-    if old not in ledger.days:
+def _move_in_state_file(state_file: StateFile, old: datetime.date, new: datetime.date | None) -> None:
+    if old not in state_file.days:
         return
-    starts, unsaved = ledger.days.pop(old), ledger.unsaved.pop(old, None)
+    starts, unsaved = state_file.days.pop(old), state_file.unsaved.pop(old, None)
     if new:
-        ledger.days = dict(sorted((ledger.days | {new: starts}).items()))
-        ledger.unsaved |= {new: unsaved} if unsaved else {}
-        ledger.forced_day = new
-    ledger.save()
+        state_file.days = dict(sorted((state_file.days | {new: starts}).items()))
+        state_file.unsaved |= {new: unsaved} if unsaved else {}
+        state_file.forced_day = new
+    state_file.save()

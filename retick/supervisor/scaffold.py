@@ -9,9 +9,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from tickcore.errors import RetickError
-from tickcore.fs import DISK
 from tickcore.ipc.address import LOOPBACK
-from tickcore.ipc.users import Right, User, hash_password, write_user
+from tickcore.ipc.auth.users import Right, User, hash_password, write_user
+from tickcore.system.fs import DISK
 
 TEMPLATE_PORTS = {
     "tp": 5010,

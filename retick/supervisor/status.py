@@ -10,11 +10,11 @@ from typing import Any
 
 from retick.supervisor.control import RunFolder
 from retick.supervisor.system import Member, read_system
-from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.errors import RetickError
 from tickcore.ipc.address import LOOPBACK, WILDCARDS, Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.service import STATUS
+from tickcore.service.process import STATUS
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 ANSWER_TIMEOUT_S = 2.0
 
@@ -57,10 +57,10 @@ def survey(members: Sequence[Member], run: RunFolder) -> list[ProcessStatus]:
     supervised = (run.read_state() or {}).get("processes", {})
     with ThreadPoolExecutor(len(members)) as pool:
         processes = list(pool.map(lambda member: _ask(member, run, supervised.get(member.name)), members))
-    plants = [process.status for process in processes if process.template == "DS_TP"]
+    tps = [process.status for process in processes if process.template == "DS_TP"]
     for member, process in zip(members, processes, strict=True):
         port = member.parameters.tickerplant.port if member.parameters.tickerplant else None
-        sources = [plant for plant in plants if port in (None, plant.get("port"))]
+        sources = [tp for tp in tps if port in (None, tp.get("port"))]
         if len(sources) == 1 and sources[0] is not process.status:
             process.lag_rows = _lag_rows(sources[0], process.status)
     return processes
@@ -102,10 +102,10 @@ def _address_of(member: Member) -> Address | None:
     return Address(LOOPBACK if host in WILDCARDS else host, port)
 
 
-def _lag_rows(plant: dict[str, Any], follower: dict[str, Any]) -> int | None:
-    if "sequences" not in plant or "sequences" not in follower:
+def _lag_rows(tp: dict[str, Any], follower: dict[str, Any]) -> int | None:
+    if "sequences" not in tp or "sequences" not in follower:
         return None
-    logged, taken = plant["sequences"], follower["sequences"]
+    logged, taken = tp["sequences"], follower["sequences"]
     tables = logged if follower["template"] == "DS_LOG_RECOVERY" else logged.keys() & taken.keys()
     return sum(max(0, logged[table] - taken.get(table, 0)) for table in tables)
 

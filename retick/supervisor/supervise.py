@@ -14,9 +14,9 @@ from retick.supervisor.child import Child, last_line, spawn
 from retick.supervisor.control import STOP, RunFolder
 from retick.supervisor.status import survey
 from retick.supervisor.system import read_system
-from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.errors import RetickError
-from tickcore.fs import DISK
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
+from tickcore.system.fs import DISK
 
 STOP_TIMEOUT_S = 20.0
 START_TIMEOUT_S = 120.0

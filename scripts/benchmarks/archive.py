@@ -7,18 +7,18 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from retick.demo.market import SCHEMA, Market
 from scripts.benchmarks.harness import RETICK, Bench
-from tests.support.plant import RunningPlant, plant_process
 from tests.support.postgres import postgres_programs, postgres_server
+from tests.support.tickerplant import RunningTickerplant, tickerplant_process
 from tests.support.warehouse import Warehouse, duckdb_warehouse, postgres_warehouse
-from tickcore.generate import SCHEMA, Market
-from tickcore.qtypes import DAY_NS
+from tickcore.q.qtypes import DAY_NS
 from tickcore.text.schema_file import format_schema
-from tickerplant.esp.iqloader.cells import Speller
-from tickerplant.esp.iqloader.layout import Abilities, fields_of
-from tickerplant.esp.iqloader.lines import Delimiters
-from tickerplant.esp.iqloader.targets.duck import DuckDB
-from tickerplant.esp.iqloader.targets.postgres import PostgreSQL
+from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.layout import Abilities, fields_of
+from tickesp.iqloader.lines import Delimiters
+from tickesp.iqloader.targets.duck import DuckDB
+from tickesp.iqloader.targets.postgres import PostgreSQL
 
 QUOTE = SCHEMA["quote"]
 BOOK = replace(
@@ -40,24 +40,26 @@ with psycopg.connect(sys.argv[1]) as connection, open(sys.argv[2], "rb") as file
 """
 
 
-def _publish(plant: RunningPlant, stream: str, row_count: int, ready: dict[Path, Abilities]) -> None:
+def _publish(tp: RunningTickerplant, stream: str, row_count: int, ready: dict[Path, Abilities]) -> None:
     market, start_ns = Market(5000), 8767 * DAY_NS
     for first in range(0, row_count, _STEP_ROWS):
         count = min(_STEP_ROWS, row_count - first)
         rows = market.quotes(count, start_ns + first * 10**6, start_ns + (first + count) * 10**6)
-        plant.publish(rows, stream)
+        tp.publish(rows, stream)
         for path, abilities in ready.items():
             speller = Speller(abilities, Delimiters("|"), None)
             with path.open("ab") as file:
                 file.write(speller.lines(rows, fields_of(QUOTE, abilities, False, True))[0].data)
 
 
-def _archive_s(bench: Bench, plant: RunningPlant, warehouse: Warehouse, stream: str) -> float:
-    return bench.command([RETICK, "iqloader", "-f", warehouse.configure(stream), "-p", plant.port]).wall_s
+def _archive_s(bench: Bench, tp: RunningTickerplant, warehouse: Warehouse, stream: str) -> float:
+    return bench.command([RETICK, "iqloader", "-f", warehouse.configure(stream), "-p", tp.port]).wall_s
 
 
-def _measure(bench: Bench, name: str, plant: RunningPlant, warehouse: Warehouse, copy: list[object]) -> None:
-    ours_s = _archive_s(bench, plant, warehouse, "quote")
+def _measure(
+    bench: Bench, name: str, tp: RunningTickerplant, warehouse: Warehouse, copy: list[object]
+) -> None:
+    ours_s = _archive_s(bench, tp, warehouse, "quote")
     warehouse.query("CREATE TABLE ready AS SELECT * FROM quote WHERE false")
     theirs_s = bench.command([sys.executable, "-c", *copy]).wall_s
     ours, theirs = (
@@ -68,22 +70,22 @@ def _measure(bench: Bench, name: str, plant: RunningPlant, warehouse: Warehouse,
     bench.figure(f"{name}: archiving inserts", ours[0][0] / ours_s, "rows/s")
     bench.target(f"{name}: archiving, as a share of its own load's rate", theirs_s / ours_s, at_least=0.5)
     change_count = bench.scaled(1_000_000)
-    _archive_s(bench, plant, warehouse, "book")
-    _publish(plant, "book", change_count, {})
-    window_s = _archive_s(bench, plant, warehouse, "book")
+    _archive_s(bench, tp, warehouse, "book")
+    _publish(tp, "book", change_count, {})
+    window_s = _archive_s(bench, tp, warehouse, "book")
     bench.figure(f"{name}: upserts to a window of 5,000 keys", change_count / window_s, "changes/s")
 
 
 def run(bench: Bench) -> None:
     duck_file, postgres_file = bench.folder / "duck.csv", bench.folder / "postgres.csv"
-    with plant_process(bench.folder / "tp", format_schema({"quote": QUOTE, "book": BOOK})) as plant:
+    with tickerplant_process(bench.folder / "tp", format_schema({"quote": QUOTE, "book": BOOK})) as tp:
         ready = {duck_file: DuckDB.abilities, postgres_file: PostgreSQL.abilities}
-        _publish(plant, "quote", bench.scaled(10_000_000), ready)
+        _publish(tp, "quote", bench.scaled(10_000_000), ready)
         copy = [_DUCKDB_COPY, bench.folder / "archive.duckdb", duck_file]
-        _measure(bench, "DuckDB", plant, duckdb_warehouse(bench.folder), copy)
+        _measure(bench, "DuckDB", tp, duckdb_warehouse(bench.folder), copy)
         if not postgres_programs():
             print("  PostgreSQL is not installed, and was left out.")
             return
         with postgres_server(durable=True) as server:
             copy = [_POSTGRES_COPY, server.dsn("d1"), postgres_file]
-            _measure(bench, "PostgreSQL", plant, postgres_warehouse(bench.folder, server), copy)
+            _measure(bench, "PostgreSQL", tp, postgres_warehouse(bench.folder, server), copy)

@@ -3,9 +3,9 @@
 import os
 import shutil
 
+from retick.demo.market import SCHEMA, log_records
 from scripts.benchmarks.harness import RETICK, Bench
 from scripts.benchmarks.recovery import quotes
-from tickcore.generate import SCHEMA, log_records
 from tickcore.log.records import HEADER
 from tickcore.text.schema_file import format_schema
 

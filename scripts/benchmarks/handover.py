@@ -6,15 +6,15 @@ Each hour has as many rows as one of 24 that make 50 million. A hold does not gr
 import time
 from typing import Any
 
+from retick.demo.market import Market
 from retick.supervisor.scaffold import free_ports, set_parameters, write_system
 from retick.supervisor.supervise import running_system
 from scripts.benchmarks.harness import Bench
-from tickcore.generate import Market
+from tickcore.client.publisher import Publisher
 from tickcore.ipc.address import LOOPBACK, Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.service import STATUS
-from tickcore.publisher import Publisher
-from tickcore.values import string
+from tickcore.q.values import string
+from tickcore.service.process import STATUS
 
 HOUR_COUNT = 4
 SYM_COUNT = 5_000
@@ -29,15 +29,13 @@ def run(bench: Bench) -> None:
     batch_rows = bench.scaled(50_000_000 // 24 // BATCHES_AN_HOUR)
     holds_s, waits_s = [], []
     with running_system(bench.folder):
-        plant, gateway, recovery = (
-            Client(Address(LOOPBACK, ports[name])) for name in ("tp", "gw", "recovery")
-        )
+        tp, gateway, recovery = (Client(Address(LOOPBACK, ports[name])) for name in ("tp", "gw", "recovery"))
         for hour in range(1, HOUR_COUNT + 1):
             for _ in range(BATCHES_AN_HOUR):
-                Publisher(plant).publish("trade", market.trades(batch_rows, 0, 10**12))
-            plant.call_json(".retick.roll")
+                Publisher(tp).publish("trade", market.trades(batch_rows, 0, 10**12))
+            tp.call_json(".retick.roll")
             holds_s.append(_await_run(hour, recovery, gateway, waits_s))
-        plant.call_json(".retick.eod", True)
+        tp.call_json(".retick.eod", True)
         end_of_day_s = _await_run(HOUR_COUNT + 1, recovery, gateway, waits_s)
     bench.target("longest hold of the gateway after an hour, ms", 1000 * max(holds_s), at_most=250)
     bench.target("hold of the gateway at end of day, ms", 1000 * end_of_day_s, at_most=250)

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from retick.demo.market import SCHEMA, Market, log_records
 from scripts.benchmarks.harness import RETICK, Bench, Usage
-from tickcore.generate import SCHEMA, Market, log_records
 from tickcore.log.names import daily_name, interval_name
-from tickcore.log.writer import LogWriter
-from tickcore.values import Symbols, Table
+from tickcore.log.write.writer import LogWriter
+from tickcore.q.values import Symbols, Table
 
 _DAY = datetime.date(2024, 1, 2)
 _HOURLY = {"quote": SCHEMA["quote"]}
 _STEPS = """
 import resource, sys
-from logrecovery.eod import Recovery
-from logrecovery.intraday import Intraday
+from logrecovery.eod.recovery import Recovery
+from logrecovery.intraday.steps import Intraday
 from logrecovery.parameters import RecoveryParameters
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 logs, intraday, hdb, stage = sys.argv[1:]

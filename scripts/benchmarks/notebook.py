@@ -12,13 +12,13 @@ import polars as pl
 import pyarrow as pa
 
 import retick
-from hdb.by_sym import sym_counts
-from hdb.database import Database
-from hdb.export import export
+from hdb.read.by_sym import sym_counts
+from hdb.read.database import Database
+from hdb.tools.export import export
+from retick.demo.market import SCHEMA, Market, log_records
 from scripts.benchmarks.harness import RETICK, Bench
-from tickcore.generate import SCHEMA, Market, log_records
-from tickcore.log.writer import PlainLogWriter
-from tickcore.qtypes import DAY_NS, date_name, to_q_date
+from tickcore.log.write.writer import PlainLogWriter
+from tickcore.q.qtypes import DAY_NS, date_name, to_q_date
 from tickcore.text.schema_file import format_schema
 
 DAY = datetime.date(2024, 1, 2)

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
+from retick.demo.market import SCHEMA, Market
 from scripts.benchmarks.harness import RETICK, Bench
-from tickcore.generate import SCHEMA, Market
 from tickcore.ipc.address import LOOPBACK, Address
 from tickcore.ipc.client import Client
-from tickcore.qtypes import DAY_NS
-from tickcore.schema import TableSchema
+from tickcore.q.qtypes import DAY_NS
+from tickcore.q.schema import TableSchema
 from tickcore.text.schema_file import format_schema
-from tickerplant.esp.text.buffers import joined
-from tickerplant.esp.text.writing import Delimited, Format, Xml
+from tickesp.text.buffers import joined
+from tickesp.text.writing import Delimited, Format, Xml
 
 QUOTE = SCHEMA["quote"]
 BOOK = replace(

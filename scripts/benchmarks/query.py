@@ -17,18 +17,18 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from hdb.database import Database
-from hdb.manifest import Origin
-from hdb.store import Store
+from hdb.format.manifest import Origin
+from hdb.read.database import Database
+from hdb.write.store import Store
+from retick.demo.market import Market
 from scripts.benchmarks.harness import Bench
 from tests.support.databases import write_table
 from tickcore.arrow import to_arrow
-from tickcore.generate import Market
-from tickcore.qtypes import DAY_NS, date_name, to_q_date
-from tickcore.values import Column, Symbols, Table, Vector
+from tickcore.q.qtypes import DAY_NS, date_name, to_q_date
+from tickcore.q.values import Column, Symbols, Table, Vector
+from tickquery.builtins.sort_keys import sort_key
+from tickquery.builtins.tables import unkey
 from tickquery.engine import query
-from tickquery.keys import sort_key
-from tickquery.tables import unkey
 
 ROW_COUNT = 50_000_000
 SYM_COUNT = 5_000

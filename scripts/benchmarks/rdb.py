@@ -6,16 +6,16 @@ from typing import Any
 
 import psutil
 
+from retick.demo.market import SCHEMA, Market
 from scripts.benchmarks.harness import Bench
 from tests.support.commands import free_port, running
-from tests.support.plant import plant_process
-from tickcore.generate import SCHEMA, Market
+from tests.support.tickerplant import tickerplant_process
 from tickcore.ipc.address import LOOPBACK, Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
-from tickcore.qtypes import DAY_NS
+from tickcore.ipc.frames import MessageKind, call_of, frame
+from tickcore.q.qtypes import DAY_NS
+from tickcore.q.values import string, symbol
 from tickcore.text.schema_file import format_schema
-from tickcore.values import string, symbol
 
 ROW_COUNT = 50_000_000
 MESSAGE_ROWS = 100
@@ -29,7 +29,7 @@ def _burst() -> bytes:
     rows = Market(SYM_COUNT).trades(BURST_ROWS, 0, DAY_NS)
     updates = (rows.take(slice(at, at + MESSAGE_ROWS)) for at in range(0, BURST_ROWS, MESSAGE_ROWS))
     calls = (call_of(".u.upd", symbol("trade"), [*update.columns.values()]) for update in updates)
-    return b"".join(frame(Kind.ASYNC, call) for call in calls)
+    return b"".join(frame(MessageKind.ASYNC, call) for call in calls)
 
 
 def _await_status(client: Client, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
@@ -46,11 +46,11 @@ def run(bench: Bench) -> None:
     burst, burst_count = _burst(), bench.scaled(ROW_COUNT // BURST_ROWS)
     row_count, port = burst_count * BURST_ROWS, free_port()
     file, address = bench.folder / "rdb.q", Address(LOOPBACK, port)
-    with plant_process(bench.folder, format_schema(SCHEMA)) as plant, Client(plant.address) as feed:
-        text = f"template:`DS_RDB\nport:{port}\ntickerplant:`::{plant.port}\n"
+    with tickerplant_process(bench.folder, format_schema(SCHEMA)) as tp, Client(tp.address) as feed:
+        text = f"template:`DS_RDB\nport:{port}\ntickerplant:`::{tp.port}\n"
         with running(file, text, port) as process, Client(address) as rdb:
             empty = _await_status(rdb, lambda status: status["state"] == "live")
-            idle_s = _cpu_s(process), _cpu_s(plant.process)
+            idle_s = _cpu_s(process), _cpu_s(tp.process)
             started = time.perf_counter()
             for _ in range(burst_count):
                 feed.write(burst)
@@ -58,7 +58,7 @@ def run(bench: Bench) -> None:
             logged_s = time.perf_counter() - started
             full = _await_status(rdb, lambda status: status["rows_total"] == row_count)
             held_s = time.perf_counter() - started
-            cpu_ratio = (_cpu_s(process) - idle_s[0]) / (_cpu_s(plant.process) - idle_s[1])
+            cpu_ratio = (_cpu_s(process) - idle_s[0]) / (_cpu_s(tp.process) - idle_s[1])
             query_s = bench.best(lambda: rdb.request(string("select size wavg price by sym from trade")))
         started = time.perf_counter()
         with running(file, port=port), Client(address) as rdb:

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
+from retick.demo.market import SCHEMA, Market, log_records
 from scripts.benchmarks.harness import RETICK, Bench, Usage
-from tickcore.fs import DISK
-from tickcore.generate import SCHEMA, Market, log_records
 from tickcore.log.records import HEADER
-from tickcore.qtypes import QType
-from tickcore.schema import TableSchema
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Nested, Table, Vector, offsets_of
+from tickcore.system.fs import DISK
 from tickcore.text.schema_file import format_schema
-from tickcore.values import Nested, Table, Vector, offsets_of
 
 _PIECE_ROWS = 500_000
 _HOUR_NS = 3600 * 10**9

@@ -13,7 +13,7 @@ from typing import cast
 import uvloop
 from aiokdb import b9, d9
 
-from tickcore.ipc.inflow import READ_BYTES
+from tickcore.ipc.server.read_buffer import READ_BYTES
 from tickerplant.parameters import TickerplantParameters
 
 _BUFFER = memoryview(bytearray(READ_BYTES))

@@ -16,14 +16,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retick.demo.market import SCHEMA, Market
 from scripts.benchmarks.harness import RETICK, Bench
 from tests.support.commands import free_port, is_listening, wait_until
-from tickcore.generate import SCHEMA, Market
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
+from tickcore.ipc.frames import MessageKind, call_of, frame
+from tickcore.q.values import Table, Value, symbol, symbols
 from tickcore.text.schema_file import format_schema
-from tickcore.values import Table, Value, symbol, symbols
 
 OURS, RAW, DECODING = "Retick", "raw", "aiokdb"
 _LAST = b"THE.LAST.ROW"
@@ -31,7 +31,7 @@ _TAIL_BYTES = 100
 _BLOCK_MESSAGES = {1: 20_000, 100: 500}
 
 
-def update(rows: Table, kind: Kind = Kind.ASYNC, table: str = "trade") -> bytes:
+def update(rows: Table, kind: MessageKind = MessageKind.ASYNC, table: str = "trade") -> bytes:
     data: list[Value] = [column[0] if len(rows) == 1 else column for column in rows.columns.values()]
     return frame(kind, call_of(".u.upd", symbol(table), data))
 
@@ -53,7 +53,7 @@ class Server:
         link.sendall(b"\3\0" if self.kind == OURS else b"S" if subscribes else b"F")
         link.recv(1)
         if subscribes and self.kind == OURS:
-            link.sendall(frame(Kind.SYNC, call_of(".u.sub", symbol(""), symbol(""))))
+            link.sendall(frame(MessageKind.SYNC, call_of(".u.sub", symbol(""), symbol(""))))
             link.recv(1 << 16)
         return link
 
@@ -138,7 +138,7 @@ def latencies_us(servers: list[Server], count: int) -> dict[str, list[float]]:
 
 
 def sync_rate(server: Server, feed_count: int, duration_s: float) -> float:
-    message, reply_count = update(Market().trades(1, 0, 1), Kind.SYNC), 0
+    message, reply_count = update(Market().trades(1, 0, 1), MessageKind.SYNC), 0
     with ExitStack() as links, selectors.DefaultSelector() as selector:
         for _ in range(feed_count):
             feed = links.enter_context(server.connect())

@@ -6,8 +6,8 @@ import numpy as np
 
 from tests.support.databases import trades
 from tickcore.errors import RetickError
-from tickcore.qtypes import Attribute, QType
-from tickcore.values import (
+from tickcore.q.qtypes import Attribute, QType
+from tickcore.q.values import (
     NIL,
     Derived,
     Dictionary,

@@ -49,7 +49,7 @@ def _prepare(target, folder):
 def fuzz(name, folder, cpu_s):
     target = importlib.import_module(f"tests.fuzz.targets.{name}")
     _prepare(target, folder)
-    assert Path(sys.modules["tickcore._wire"].__file__).is_relative_to(Path.cwd()), (
+    assert Path(sys.modules["tickcore.q._wire"].__file__).is_relative_to(Path.cwd()), (
         "not the instrumented copy"
     )
     # Executions and CPU seconds, in a mapped file so that they outlast a crash.

@@ -6,16 +6,16 @@ import json
 import numpy as np
 import pytest
 
-from hdb.intraday_manifest import manifest_path, read_intraday_manifest
-from hdb.manifest import Manifest
+from hdb.format.manifest import Manifest
+from hdb.intraday.manifest import manifest_path, read_intraday_manifest
 from retick.processes import load_process
 from tests.fuzz.campaign import TARGETS
 from tests.fuzz.targets import log
 from tests.support.databases import DAY, save_day, save_hour, trades
 from tests.support.logs import m
-from tickcore._symbols import SymbolTable
 from tickcore.errors import DataError, UsageError
 from tickcore.log.sidecar import Sidecar
+from tickcore.q._symbols import SymbolTable
 from tickcore.text.constants import evaluate
 from tickcore.text.literals import parse_numbers
 from tickcore.text.schema_file import read_schema

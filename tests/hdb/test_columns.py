@@ -5,24 +5,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hdb import _anymap
-from hdb.column_reader import ColumnFile
-from hdb.column_writer import ColumnWriter
-from hdb.headers import column_header
-from hdb.splay import State, examine
-from hdb.store import Store
-from hdb.sym_file import Domains
-from hdb.table_writer import TableWriter
+from hdb.format import _anymap
+from hdb.format.column_reader import ColumnFile
+from hdb.format.column_writer import ColumnWriter
+from hdb.format.headers import column_header
+from hdb.format.splay import State, examine
+from hdb.format.sym_file import Domains
+from hdb.format.table_writer import TableWriter
+from hdb.write.store import Store
 from tests.support.databases import Mortal, by_sym, files_of, read_table, trades, write_table
 from tests.support.strategies import VALUES, tables
-from tickcore import wire
-from tickcore._symbols import SymbolTable
-from tickcore.columns import column_of
 from tickcore.errors import DataError, UnsupportedError
-from tickcore.fs import DISK
-from tickcore.kxzipped import Compression
-from tickcore.qtypes import QType
-from tickcore.values import NIL, Derived, Lambda, Mixed, Table, string, symbols, vector
+from tickcore.q import wire
+from tickcore.q._symbols import SymbolTable
+from tickcore.q.columns import column_of
+from tickcore.q.kxzipped import Compression
+from tickcore.q.qtypes import QType
+from tickcore.q.values import NIL, Derived, Lambda, Mixed, Table, string, symbols, vector
+from tickcore.system.fs import DISK
 
 
 def write(root, table, compression=None, parted=None):

@@ -6,18 +6,18 @@ import shutil
 
 import pytest
 
-from hdb.check import check
-from hdb.database import Database
-from hdb.manifest import Origin, SourceLog
-from hdb.store import Store
-from hdb.summary import summarize
-from hdb.table_writer import TableWriter
+from hdb.format.manifest import Origin, SourceLog
+from hdb.format.table_writer import TableWriter
+from hdb.read.database import Database
+from hdb.tools.check import check
+from hdb.tools.summary import summarize
+from hdb.write.store import Store
 from tests.support.commands import retick
 from tests.support.databases import DAY, save_day, save_hour, span, trades, write_table
 from tickcore.errors import UsageError
-from tickcore.kxzipped import Compression
-from tickcore.qtypes import QType
-from tickcore.values import vector
+from tickcore.q.kxzipped import Compression
+from tickcore.q.qtypes import QType
+from tickcore.q.values import vector
 
 NEXT = DAY + datetime.timedelta(1)
 FINISHED = Origin((SourceLog("sym2024.01.02", 8),), span(0, 3), is_finished=True)

@@ -7,21 +7,21 @@ import struct
 import numpy as np
 import pytest
 
-from hdb.column_reader import ColumnFile
-from hdb.column_writer import ColumnWriter
-from hdb.database import Database
-from hdb.splay import SplayedTable, State, examine
-from hdb.sym_file import Domains, encode_names, read_names
-from logrecovery.eod import Recovery
+from hdb.format.column_reader import ColumnFile
+from hdb.format.column_writer import ColumnWriter
+from hdb.format.splay import SplayedTable, State, examine
+from hdb.format.sym_file import Domains, encode_names, read_names
+from hdb.read.database import Database
+from logrecovery.eod.recovery import Recovery
 from logrecovery.parameters import RecoveryParameters
 from tests.support.databases import expanded, files_of, read_table
 from tickcore.errors import DataError
-from tickcore.fs import DISK
-from tickcore.log.writer import PlainLogWriter
-from tickcore.qtypes import Attribute, QType
+from tickcore.log.write.writer import PlainLogWriter
+from tickcore.q.qtypes import Attribute, QType
+from tickcore.q.values import Mixed
+from tickcore.system.fs import DISK
 from tickcore.text.display import literal
-from tickcore.values import Mixed
-from tickquery.tables import unkey
+from tickquery.builtins.tables import unkey
 
 
 def test_every_table_is_whole_and_every_row_is_read(corpus):

@@ -4,18 +4,18 @@ import threading
 
 import pytest
 
-from hdb import stored_file
-from hdb.database import Database
-from hdb.manifest import Origin
-from hdb.pinned import StaleError
-from hdb.store import Store
-from hdb.table_writer import TableWriter
+from hdb.format import mapped_file
+from hdb.format.manifest import Origin
+from hdb.format.table_writer import TableWriter
+from hdb.read.database import Database
+from hdb.read.table_version import StaleError
+from hdb.write.store import Store
 from tests.support.databases import DAY, Mortal, all_rows, by_sym, save_day, span, trades, write_table
-from tickcore import wire
 from tickcore.errors import DataError, UsageError
-from tickcore.qtypes import QType, to_q_date
+from tickcore.q import wire
+from tickcore.q.qtypes import QType, to_q_date
+from tickcore.q.values import Dictionary, Table, symbols, vector
 from tickcore.text.display import literal
-from tickcore.values import Dictionary, Table, symbols, vector
 from tickquery.engine import query
 
 NEXT = DAY + datetime.timedelta(1)
@@ -28,13 +28,13 @@ def answer(text, root):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that are opened."""
-    names, original = [], stored_file.StoredFile.__init__
+    names, original = [], mapped_file.StoredFile.__init__
 
     def record(self, path):
         names.append("/".join(str(path).split("/")[-3:]))
         original(self, path)
 
-    monkeypatch.setattr(stored_file.StoredFile, "__init__", record)
+    monkeypatch.setattr(mapped_file.StoredFile, "__init__", record)
     return names
 
 

@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import retick
-from hdb import by_sym
-from hdb.export import export
+from hdb.read import by_sym
+from hdb.tools.export import export
 from tests.support import commands
 from tests.support.databases import DAY, Killed, Mortal, files_of, save_day, save_hour, trades
-from tickcore.columns import column_of
 from tickcore.errors import UsageError
-from tickcore.log.writer import PlainLogWriter
-from tickcore.qtypes import QType
-from tickcore.values import long, string, symbols, vector
+from tickcore.log.write.writer import PlainLogWriter
+from tickcore.q.columns import column_of
+from tickcore.q.qtypes import QType
+from tickcore.q.values import long, string, symbols, vector
 
 NEXT = DAY + datetime.timedelta(1)
 FILES = ["trade/date=2024-01-02/data.parquet", "trade/date=2024-01-03/data.parquet"]

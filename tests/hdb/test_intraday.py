@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from hdb import intraday_reader
-from hdb.database import Database
-from hdb.intraday import IntradayWriter, clear_intraday
-from hdb.intraday_manifest import intraday_dates, read_intraday_manifest
-from hdb.pinned import StaleError
+from hdb.intraday import reader
+from hdb.intraday.manifest import intraday_dates, read_intraday_manifest
+from hdb.intraday.writer import IntradayWriter, clear_intraday
+from hdb.read.database import Database
+from hdb.read.table_version import StaleError
 from tests.support.databases import (
     DAY,
     Killed,
@@ -24,10 +24,10 @@ from tests.support.databases import (
     span,
     trades,
 )
-from tickcore.columns import column_of, concat_tables, nulls
 from tickcore.errors import DataError, UsageError
-from tickcore.qtypes import QType
-from tickcore.values import Table, string, symbols, vector
+from tickcore.q.columns import column_of, concat_tables, nulls
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Table, string, symbols, vector
 
 
 def noted(syms, first):
@@ -41,7 +41,7 @@ FIRST, SECOND = noted("b a b", 1), noted("c b a", 4)
 
 
 def test_hours_read_back_in_the_order_of_the_hdb(tmp_path, monkeypatch):
-    monkeypatch.setattr(intraday_reader, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(reader, "_BATCH_ROWS", 2)
     save_hour(tmp_path, DAY, {"trade": FIRST}, {"trade": (10, 13)})
     save_hour(tmp_path, DAY, {"trade": SECOND}, {"trade": (13, 16)})
     database, whole = Database(tmp_path), by_sym(concat_tables([FIRST, SECOND]))

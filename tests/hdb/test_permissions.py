@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from hdb.check import check
-from hdb.database import Database
-from hdb.store import Store
-from hdb.sym_file import encode_names
+from hdb.format.sym_file import encode_names
+from hdb.read.database import Database
+from hdb.tools.check import check
+from hdb.write.store import Store
 from tests.powercut.disk import Stopped
 from tests.powercut.trial import mounted
 from tests.support.accounts import OTHER, READERS, THIRD, as_account, need_root, with_own_mounts
@@ -31,11 +31,11 @@ from tests.support.databases import (
     write_table,
 )
 from tests.support.needs import need
-from tickcore import fs
-from tickcore.access import ACL_NAMES, Access
 from tickcore.errors import RetickError
-from tickcore.kxzipped import Compression, ZippedWriter
-from tickcore.values import Mixed, string
+from tickcore.q.kxzipped import Compression, ZippedWriter
+from tickcore.q.values import Mixed, string
+from tickcore.system import fs
+from tickcore.system.access import ACL_NAMES, Access
 
 NEXT = DAY + datetime.timedelta(1)
 BOTH = {"trade": trades("a"), "quote": trades("b")}

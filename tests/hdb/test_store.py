@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from hdb.check import check
-from hdb.manifest import Origin, SourceLog
-from hdb.splay import State
-from hdb.store import Store
-from hdb.sym_file import encode_names, read_names
+from hdb.format.manifest import Origin, SourceLog
+from hdb.format.splay import State
+from hdb.format.sym_file import encode_names, read_names
+from hdb.tools.check import check
+from hdb.write.store import Store
 from tests.support.commands import wait_until
 from tests.support.databases import (
     DAY,
@@ -31,10 +31,10 @@ from tests.support.databases import (
     write_table,
 )
 from tickcore.errors import DataError, RetickError
-from tickcore.fs import DISK, FileSystem
-from tickcore.kxzipped import Compression, ZippedWriter
-from tickcore.qtypes import QType
-from tickcore.values import vector
+from tickcore.q.kxzipped import Compression, ZippedWriter
+from tickcore.q.qtypes import QType
+from tickcore.q.values import vector
+from tickcore.system.fs import DISK, FileSystem
 
 NEXT = DAY + datetime.timedelta(1)
 OLD, NEW = (

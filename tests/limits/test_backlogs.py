@@ -11,49 +11,49 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hdb.stage import hold_lock
-from logrecovery.backfill import Backfill
+from hdb.write.partition_swap import hold_lock
+from logrecovery.backfill.planner import Backfill
+from logrecovery.backfill.workers import LocalWorkers
 from logrecovery.progress import no_bar
-from logrecovery.workers import LocalWorkers
+from tests.rdb.test_rdb_state import started
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.databases import DAY, Mortal
 from tests.support.esp import Text, table, tool
+from tests.support.kdb_tick import KdbTickerplant
 from tests.support.logs import m, replay
-from tests.support.plant import logged, plant_parameters, plant_thread, take_until, trades
 from tests.support.recovery import Site, UnsyncedDisk
-from tests.support.stock import StockTickerplant
 from tests.support.system import streaming
+from tests.support.tickerplant import logged, take_until, tickerplant_parameters, tickerplant_thread, trades
 from tests.tickerplant.test_feeds import TroubledDisk
-from tests.tiers.test_rdb_state import started
-from tests.tiers.test_serving import request, serving
-from tickcore.columns import column_of
+from tests.tickquery.test_serving import request, serving
+from tickcore.client.publisher import Publisher
+from tickcore.client.subscriber import Subscriber
 from tickcore.errors import PeerError, QError
-from tickcore.fs import DISK
 from tickcore.ipc.address import Address
+from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
-from tickcore.ipc.login import Login
 from tickcore.log.records import HEADER, update_record
-from tickcore.publisher import Publisher
-from tickcore.qtypes import QType
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import BaseEnd, Connected, DayEnd, Request
-from tickcore.values import Table, long, string, vector
-from tickerplant import torq
-from tickerplant.esp import sender
-from tickerplant.esp.iqloader import collector
-from tickerplant.esp.iqloader.archiver import Archiver
-from tickerplant.esp.iqloader.cells import Speller
-from tickerplant.esp.iqloader.layout import Destination, Layout, fields_of
-from tickerplant.esp.iqloader.options import Options
-from tickerplant.esp.iqloader.spool import Spool
-from tickerplant.esp.iqloader.targets.duck import DuckDB
-from tickerplant.esp.server import Server
-from tickerplant.outlet import Dialect, Outlet
-from tickerplant.publication import Publication
-from tickerplant.streamer import READ
-from tickerplant.windows import Window
-from tickquery.limits import Budget
+from tickcore.protocol.events import BaseEnd, Connected, DayEnd, Request
+from tickcore.protocol.opcodes import Publication
+from tickcore.q.columns import column_of
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Table, long, string, vector
+from tickcore.system.fs import DISK
+from tickerplant.keyed.window import KeyedWindow
+from tickerplant.logstreamer.process import READ
+from tickerplant.pubsub import torq
+from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink
+from tickesp.iqloader import collector
+from tickesp.iqloader.archiver import Archiver
+from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.layout import ArchiveLayout, Destination, fields_of
+from tickesp.iqloader.options import Options
+from tickesp.iqloader.spool import Spool
+from tickesp.iqloader.targets.duck import DuckDB
+from tickesp.playback import sender
+from tickesp.server import EspServer
+from tickquery.budget import Budget
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -61,35 +61,35 @@ pytestmark = pytest.mark.usefixtures("memory_cap")
 def test_a_feed_is_not_read_while_64_mib_wait_for_the_disk_and_loses_nothing(tmp_path):
     disk, row_bytes = TroubledDisk(), 26
     nearly_all, the_rest = (trades(range(size // row_bytes)) for size in ((64 << 20) - 2048, 2048))
-    with plant_thread(tmp_path, fs=disk, retry_interval=20) as plant, Client(plant.address) as client:
+    with tickerplant_thread(tmp_path, fs=disk, retry_interval=20) as tp, Client(tp.address) as client:
         disk.is_full = True
         Publisher(client).publish("trade", nearly_all, wait=False)
         with pytest.raises(QError, match="No space left"):
             Publisher(client).publish("trade", trades([1]))
         Publisher(client).publish("trade", the_rest, wait=False)
-        plant.status()
+        tp.status()
         # Were it read now, it too would be refused for the full disk.
         feed = threading.Thread(target=Publisher(client).publish, args=("trade", trades([2])))
         feed.start()
         feed.join(0.1)
         was_waiting, disk.is_full = feed.is_alive(), False
         feed.join()
-    [log] = plant.logs.glob("sym*")
+    [log] = tp.logs.glob("sym*")
     assert (was_waiting, len(replay(log).tables["trade"])) == (True, len(nearly_all) + len(the_rest) + 1)
     log.unlink()
 
 
 def test_the_last_of_a_days_10000_intervals_is_not_rolled(tmp_path):
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade"):
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade"):
         pass
     for path in list(tmp_path.rglob("*_0000*")):
         path.rename(path.with_name(path.name.replace("_0000", "_9998")))
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade") as plant:
-        plant.call_json(".retick.roll")
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables="trade") as tp:
+        tp.call_json(".retick.roll")
         with pytest.raises(QError, match="the day has had 10,000"):
-            plant.call_json(".retick.roll")
-        plant.publish(trades([1]))
-    assert logged(plant.logs / "sym2024.01.02_9999") == [1]
+            tp.call_json(".retick.roll")
+        tp.publish(trades([1]))
+    assert logged(tp.logs / "sym2024.01.02_9999") == [1]
 
 
 def test_a_subscriber_whose_filter_takes_a_second_is_cut_off(tmp_path, monkeypatch):
@@ -98,16 +98,16 @@ def test_a_subscriber_whose_filter_takes_a_second_is_cut_off(tmp_path, monkeypat
         budget.clock.sleep(duration_s)
         return budget
 
-    with plant_thread(tmp_path) as plant, Client(plant.address) as client:
+    with tickerplant_thread(tmp_path) as tp, Client(tp.address) as client:
         client.call(".ps.subtablefiltered", string("trade"), string("size>0"), string(""))
         monkeypatch.setattr(torq, "Budget", partial(spent, 0.999))
-        plant.publish(trades([1]))
+        tp.publish(trades([1]))
         assert client.receive_frames(60)
         monkeypatch.setattr(torq, "Budget", partial(spent, 1))
-        plant.publish(trades([2]))
+        tp.publish(trades([2]))
         with pytest.raises(PeerError):
             client.receive_frames(60)
-    assert logged(plant.logs) == [1, 2]
+    assert logged(tp.logs) == [1, 2]
 
 
 def test_a_log_streamer_gives_at_most_4_mib_at_a_time(tmp_path):
@@ -139,7 +139,7 @@ def test_an_rdb_remembers_31_emptied_days():
     days = [DAY + datetime.timedelta(days=number) for number in range(33)]
     for day, next_day in pairwise(days):
         rdb.apply(DayEnd(day, {"trade": 0}, next_day))
-    assert [part.date for part in rdb.holdings().parts] == days[1:]
+    assert [part.date for part in rdb.coverage().parts] == days[1:]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_subscriber_is_cut_off_past_128_mib(tmp_path):
     def is_cut_off(queued_bytes):
         reasons = []
         link = SimpleNamespace(queued_bytes=queued_bytes, peer="", write=len, abort=reasons.append)
-        Outlet(link, Dialect.KDB, plant_parameters(tmp_path)).push(b"rows", 1)
+        SubscriberLink(link, SubscriberKind.KDB, tickerplant_parameters(tmp_path)).push(b"rows", 1)
         return bool(reasons)
 
     assert (is_cut_off(128 << 20), is_cut_off((128 << 20) + 1)) == (False, True)
@@ -164,7 +164,7 @@ def test_a_window_refuses_the_key_after_5_million(tmp_path):
     def keys(start, stop):
         return Table({"id": vector(QType.LONG, np.arange(start, stop))})
 
-    window = Window(table("t", 1, id="j"), plant_parameters(tmp_path).max_window_rows)
+    window = KeyedWindow(table("t", 1, id="j"), tickerplant_parameters(tmp_path).max_window_rows)
     for start in range(1, 5_000_000, 100_000):
         rows = keys(start, min(start + 100_000, 5_000_000))
         window.replay(Table(rows.columns | {"op": string("i" * len(rows))}))
@@ -174,9 +174,9 @@ def test_a_window_refuses_the_key_after_5_million(tmp_path):
 
 def test_base_data_is_sent_8192_rows_at_a_time(tmp_path):
     ids = vector(QType.LONG, range(8193))
-    with plant_thread(tmp_path, "t:([id:`long$()]size:`long$())") as plant:
-        plant.publish(Table({"id": ids, "size": ids}), "t")
-        with Subscriber([plant.address], Request(base_data=True)) as subscriber:
+    with tickerplant_thread(tmp_path, "t:([id:`long$()]size:`long$())") as tp:
+        tp.publish(Table({"id": ids, "size": ids}), "t")
+        with Subscriber([tp.address], Request(base_data=True)) as subscriber:
             events = take_until(iter(subscriber), BaseEnd)
     assert [len(event.rows) for event in events if hasattr(event, "rows")] == [8192, 1]
 
@@ -184,7 +184,9 @@ def test_base_data_is_sent_8192_rows_at_a_time(tmp_path):
 def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
     def is_backed_up(queued_bytes):
         link = SimpleNamespace(queued_bytes=queued_bytes)
-        return Outlet(link, Dialect.RETICK, plant_parameters(tmp_path), True, False).is_backed_up
+        return SubscriberLink(
+            link, SubscriberKind.RETICK, tickerplant_parameters(tmp_path), True, False
+        ).is_backed_up
 
     assert (is_backed_up(4 << 20), is_backed_up((4 << 20) + 1)) == (False, True)
 
@@ -193,8 +195,8 @@ def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
 def test_playback_waits_once_too_many_rows_or_messages_have_no_reply(tmp_path, message_count, row_count):
     rows, replies = Text("09:30,A,1.5,1\n" * row_count, stream="trade").as_delimited(), []
     with (
-        plant_thread(tmp_path) as plant,
-        sender.Sender(Server((plant.address,)), sender.Blocks(), replies.append, 0, FakeClock()) as link,
+        tickerplant_thread(tmp_path) as tp,
+        sender.Sender(EspServer((tp.address,)), sender.Blocks(), replies.append, 0, FakeClock()) as link,
     ):
         for _ in range(message_count):
             link.send(rows, wait=False)
@@ -209,7 +211,7 @@ def test_a_load_whose_files_reach_256_mib_is_committed_early(tmp_path):
 
     options, loads = Options(buffer_rows=1), []
     speller = Speller(DuckDB.abilities, options.delimiters, None)
-    layout = Layout(Destination("t"), fields_of(table("t", note=" "), DuckDB.abilities, True, True))
+    layout = ArchiveLayout(Destination("t"), fields_of(table("t", note=" "), DuckDB.abilities, True, True))
     with closing(Spool(tmp_path / "spool", Mortal())) as spool:
         gathered = collector.Collector({}, spool, speller, options, 1000, loads.append)
         gathered.layouts["t"], gathered.modes["t"] = layout, collector.STREAM
@@ -314,7 +316,7 @@ def test_a_kdb_tickerplants_logs_are_looked_for_seven_days_back(tmp_path):
     for day in days:
         (tmp_path / f"sym{day:%Y.%m.%d}").write_bytes(HEADER + m(1))
     with (
-        StockTickerplant(tmp_path, DAY) as stock,
-        Subscriber([Address("127.0.0.1", stock.port)], Request()) as subscriber,
+        KdbTickerplant(tmp_path, DAY) as kdb_tick,
+        Subscriber([Address("127.0.0.1", kdb_tick.port)], Request()) as subscriber,
     ):
-        assert list(take_until(iter(subscriber), Connected)[-1].plant.days) == days[1:]
+        assert list(take_until(iter(subscriber), Connected)[-1].tp.days) == days[1:]

@@ -10,29 +10,29 @@ import numpy as np
 import psutil
 import pytest
 
-from hdb import _anymap
-from hdb.database import Database
-from hdb.sym_file import Domains
+from hdb.format import _anymap
+from hdb.format.sym_file import Domains
+from hdb.read.database import Database
 from tests.fuzz.targets.column import zipped
 from tests.support.databases import DAY, all_rows, read_table, save_day, trades
 from tests.support.esp import Text, table
 from tests.support.logs import MemorySource, m, replay, row, table_schema, upd
 from tests.support.recovery import DAILY, Site
-from tickcore import wire
 from tickcore.arrow.outgoing import to_arrow
 from tickcore.errors import DataError, LimitError, RetickError, UsageError
-from tickcore.kxzipped import Algorithm, ZippedFile
-from tickcore.log.findings import Kind
-from tickcore.log.reader import LogReader
+from tickcore.log.findings import FindingKind
+from tickcore.log.read.reader import LogReader
 from tickcore.log.records import HEADER
-from tickcore.qtypes import BY_LETTER, DAY_NS, EPOCH_UNIX_NS, QType, to_q_date
+from tickcore.q import wire
+from tickcore.q.kxzipped import Algorithm, ZippedFile
+from tickcore.q.qtypes import BY_LETTER, DAY_NS, EPOCH_UNIX_NS, QType, to_q_date
+from tickcore.q.values import Dictionary, Mixed, Table, long, string, vector
 from tickcore.text.schema_file import read_schema
-from tickcore.values import Dictionary, Mixed, Table, long, string, vector
-from tickerplant.esp.iqloader.cells import Speller
-from tickerplant.esp.iqloader.layout import fields_of
-from tickerplant.esp.iqloader.lines import Delimiters
-from tickerplant.esp.iqloader.targets.duck import DuckDB
-from tickerplant.esp.sources.texts import read_chunks
+from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.layout import fields_of
+from tickesp.iqloader.lines import Delimiters
+from tickesp.iqloader.targets.duck import DuckDB
+from tickesp.playback.sources.texts import read_chunks
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -58,7 +58,7 @@ def test_a_record_over_256_mib_is_damage(tmp_path):
     reader = LogReader({}, ())
     assert sum(block.record_count for block in reader.blocks(tmp_path / "log")) == 1
     assert [(found.kind, found.end_bytes - found.start_bytes) for found in reader.findings] == [
-        (Kind.DAMAGE, (256 << 20) + 1)
+        (FindingKind.DAMAGE, (256 << 20) + 1)
     ]
 
 

@@ -6,12 +6,12 @@ import pytest
 from tests.support.clock import FakeClock
 from tests.support.sources import q
 from tickcore.errors import LimitError
-from tickcore.qtypes import QType
-from tickcore.values import Vector, long, string
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Vector, long, string
 from tickquery import memory
+from tickquery.budget import Budget
 from tickquery.engine import evaluate, query
-from tickquery.limits import Budget
-from tickquery.serving import QueryParameters
+from tickquery.server.runner import QueryParameters
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 

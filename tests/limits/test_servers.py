@@ -15,37 +15,38 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from logrecovery.mail import send_mail
 from logrecovery.parameters import RecoveryParameters
+from logrecovery.service.mail import send_mail
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, read_values, toy_service
 from tests.support.mail import mail_server
 from tests.support.needs import ROOT, need
-from tests.support.plant import logged, plant_thread, trades
+from tests.support.tickerplant import logged, tickerplant_thread, trades
 from tests.support.tiers import saved_thread
-from tickcore import wire
 from tickcore.errors import DataError, LimitError, PeerError, QError, UsageError
-from tickcore.fs import DISK
-from tickcore.ipc import server, users
 from tickcore.ipc.address import Address, unix_socket_name
+from tickcore.ipc.auth import users
+from tickcore.ipc.auth.keys import read_public_key
+from tickcore.ipc.auth.login import Login
+from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import FrameReader, Kind, call_of, frame, header
-from tickcore.ipc.keys import read_public_key
-from tickcore.ipc.login import Login
-from tickcore.ipc.registry import REGISTER, Registry
-from tickcore.ipc.users import Right
-from tickcore.qtypes import QType
-from tickcore.values import NIL, Table, long, string, symbol, vector
-from tickerplant.ledger import Ledger
+from tickcore.ipc.frames import FrameReader, MessageKind, call_of, frame, header
+from tickcore.ipc.server import listener
+from tickcore.q import wire
+from tickcore.q.qtypes import QType
+from tickcore.q.values import NIL, Table, long, string, symbol, vector
+from tickcore.service.registry import REGISTER, Registry
+from tickcore.system.fs import DISK
+from tickerplant.logs.state_file import StateFile
 from tickerplant.parameters import TickerplantParameters
-from tickerplant.sessions import Sessions
+from tickerplant.pubsub.sessions import Sessions
 from tickquery.gateway.calls import OFFLINE
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
 from tickquery.gateway.routing import CutError
-from tickquery.serving import QueryParameters
+from tickquery.server.runner import QueryParameters
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -57,18 +58,18 @@ def toy():
 
 
 def test_a_message_over_1_gib_is_neither_sent_nor_read():
-    assert header(Kind.SYNC, (1 << 30) - 8)
+    assert header(MessageKind.SYNC, (1 << 30) - 8)
     with pytest.raises(LimitError, match="over the limit"):
-        header(Kind.SYNC, (1 << 30) - 7)
-    assert FrameReader().feed(header(Kind.RESPONSE, (1 << 30) - 8)) == []
+        header(MessageKind.SYNC, (1 << 30) - 7)
+    assert FrameReader().feed(header(MessageKind.RESPONSE, (1 << 30) - 8)) == []
     with pytest.raises(LimitError, match="over the limit"):
-        FrameReader().feed(struct.pack("<BBBBi", 1, Kind.RESPONSE, 0, 0, (1 << 30) + 1))
+        FrameReader().feed(struct.pack("<BBBBi", 1, MessageKind.RESPONSE, 0, 0, (1 << 30) + 1))
 
 
 def send_bytes(link, call, count):
     """A sync call that ends in an empty byte vector, with `count` zeros put in it."""
     head = wire.encode(call)[:-4] + struct.pack("<i", count)
-    link.sendall(header(Kind.SYNC, len(head) + count) + head)
+    link.sendall(header(MessageKind.SYNC, len(head) + count) + head)
     for start in range(0, count, 1 << 20):
         link.sendall(bytes(min(1 << 20, count - start)))
 
@@ -76,14 +77,14 @@ def send_bytes(link, call, count):
 def test_a_server_takes_a_message_of_256_mib_and_no_more():
     service, call = toy_service(), call_of("size", vector(QType.BYTE, []))
     service.calls.add("size", Right.NONE, lambda _, value: long(len(value)))
-    count = (256 << 20) - len(frame(Kind.SYNC, call))
+    count = (256 << 20) - len(frame(MessageKind.SYNC, call))
     with service.in_background(), raw_socket(service.server.port) as link:
         send_bytes(link, call, count)
         assert read_values(link, 1) == [long(count)]
-        link.sendall(struct.pack("<BBBBiiB", 1, Kind.SYNC, 1, 0, 13, (256 << 20) + 1, 0))
+        link.sendall(struct.pack("<BBBBiiB", 1, MessageKind.SYNC, 1, 0, 13, (256 << 20) + 1, 0))
         with pytest.raises(QError, match="over the limit of 268,435,456"):
             read_values(link, 1)
-        link.sendall(header(Kind.SYNC, (256 << 20) - 7))
+        link.sendall(header(MessageKind.SYNC, (256 << 20) - 7))
         assert is_hung_up(link)
 
 
@@ -102,7 +103,7 @@ def test_a_message_with_too_many_items_gets_an_error(toy, max_bytes, max_items):
     count = max_items - 1  # The call itself has two.
     body = wire.encode(call_of("echo", []))[:-4] + struct.pack("<i", count) + wire.encode(NIL) * count
     with raw_socket(toy.server.port) as link, pytest.raises(QError, match=f"over {max_items:,} items"):
-        link.sendall(header(Kind.SYNC, len(body)) + body)
+        link.sendall(header(MessageKind.SYNC, len(body)) + body)
         read_values(link, 1)
 
 
@@ -116,9 +117,9 @@ def test_a_table_that_is_a_column_counts_as_its_rows():
 
 def test_a_call_of_over_100000_characters_is_not_read(toy):
     with Client(toy.address) as client:
-        client.write(frame(Kind.SYNC, string('echo "' + "a" * 99_993 + '"')))
+        client.write(frame(MessageKind.SYNC, string('echo "' + "a" * 99_993 + '"')))
         assert len(client.response()) == 99_993
-        client.write(frame(Kind.SYNC, string('echo "' + "a" * 99_994 + '"')))
+        client.write(frame(MessageKind.SYNC, string('echo "' + "a" * 99_994 + '"')))
         with pytest.raises(QError, match="not supported as it was sent"):
             client.response()
 
@@ -138,7 +139,7 @@ def test_a_client_with_4096_unfinished_replies_waits():
 
     service.calls.add("unfinished", Right.NONE, unfinished)
     with service.in_background(), raw_socket(service.server.port) as link, Client(service.address) as other:
-        link.sendall(frame(Kind.SYNC, call_of("unfinished")) * 4097)
+        link.sendall(frame(MessageKind.SYNC, call_of("unfinished")) * 4097)
         wait_until(lambda: len(replies) >= 4096)
         for _ in range(3):
             other.call("echo", long(1))
@@ -197,8 +198,8 @@ def test_the_registry_takes_10000_names_of_300_characters():
 
 
 def test_a_tickerplant_keeps_1000_sessions_with_names_of_200_characters(tmp_path):
-    with closing(Ledger(tmp_path, "sym", DISK)) as ledger:
-        sessions = Sessions(ledger)
+    with closing(StateFile(tmp_path, "sym", DISK)) as state_file:
+        sessions = Sessions(state_file)
     sessions.committed = {str(number): {} for number in range(999)}
     sessions.check_name("a" * 200)
     with pytest.raises(LimitError, match="1 to 200 characters"):
@@ -210,20 +211,20 @@ def test_a_tickerplant_keeps_1000_sessions_with_names_of_200_characters(tmp_path
 
 
 def test_a_position_from_over_1000_restarts_ago_is_not_known(tmp_path):
-    with closing(Ledger(tmp_path, "sym", DISK)) as ledger:
-        ledger.begin_epoch({"t": 5})
-        first = ledger.epoch
+    with closing(StateFile(tmp_path, "sym", DISK)) as state_file:
+        state_file.begin_epoch({"t": 5})
+        first = state_file.epoch
         for _ in range(1000):
-            ledger.begin_epoch({"t": 5})
-        assert ledger.survivors(first, {"t": 5}) == {"t": 5}
-        ledger.begin_epoch({"t": 5})
-        assert ledger.survivors(first, {"t": 5}) is None
+            state_file.begin_epoch({"t": 5})
+        assert state_file.survivors(first, {"t": 5}) == {"t": 5}
+        state_file.begin_epoch({"t": 5})
+        assert state_file.survivors(first, {"t": 5}) is None
 
 
 def test_an_update_over_256_mib_is_refused_whatever_the_message_limit(tmp_path):
     call = [symbol("upd"), symbol("t"), [vector(QType.BYTE, [])]]
     with (
-        plant_thread(tmp_path, "t:([]flag:`byte$())", max_message_size=1 << 30) as running,
+        tickerplant_thread(tmp_path, "t:([]flag:`byte$())", max_message_size=1 << 30) as running,
         raw_socket(running.port) as link,
     ):
         send_bytes(link, call, (256 << 20) + 1 - len(wire.encode(call)))
@@ -235,10 +236,10 @@ def test_an_update_over_256_mib_is_refused_whatever_the_message_limit(tmp_path):
 
 def test_a_reject_log_of_1_gib_counts_what_it_cannot_keep(tmp_path):
     bad = [symbol("upd"), symbol("trade"), long(1)]
-    with plant_thread(tmp_path, clock=FakeClock()) as running, raw_socket(running.port) as link:
+    with tickerplant_thread(tmp_path, clock=FakeClock()) as running, raw_socket(running.port) as link:
         with (running.logs / "retick$/sym2024.01.02.rejects").open("wb") as earlier:
             earlier.truncate((1 << 30) - 2 * len(wire.encode(bad)))
-        link.sendall(frame(Kind.ASYNC, bad) * 3)
+        link.sendall(frame(MessageKind.ASYNC, bad) * 3)
         wait_until(lambda: running.status()["rejected_total"] == 3)
         assert running.status()["rejected_unsaved_total"] == 1
 
@@ -273,13 +274,13 @@ def test_a_server_takes_10000_connections():
             assert link.recv(1) == b"\3"
         with pytest.raises(PeerError):
             Client(Address("127.0.0.1", port))
-        link.sendall(frame(Kind.SYNC, call_of("echo", long(1))))
+        link.sendall(frame(MessageKind.SYNC, call_of("echo", long(1))))
         assert read_values(link, 1) == [long(1)]
 
 
 def test_connections_take_at_most_three_quarters_of_the_open_files(monkeypatch):
     few = SimpleNamespace(RLIMIT_NOFILE=None, getrlimit=lambda _: (4, 4), setrlimit=lambda *_: None)
-    monkeypatch.setattr(server, "resource", few)
+    monkeypatch.setattr(listener, "resource", few)
     with toy_service().in_background() as service, ExitStack() as links:
         for _ in range(3):
             links.enter_context(Client(service.address))
@@ -309,7 +310,7 @@ def test_passwords_are_hashed_one_at_a_time_and_only_at_a_first_login(tmp_path, 
 
 def test_a_database_hangs_up_on_a_request_over_16_mib(tmp_path):
     with saved_thread(hdb_directory=tmp_path) as client, raw_socket(client.address.port) as link:
-        link.sendall(header(Kind.ASYNC, (16 << 20) - 7))
+        link.sendall(header(MessageKind.ASYNC, (16 << 20) - 7))
         assert is_hung_up(link)
 
 
@@ -317,7 +318,7 @@ def test_a_column_list_that_is_over_15_schemas_old_is_refused(tmp_path):
     def send_the_first_columns(added_count):
         added = "".join(f";c{number}:`long$()" for number in range(added_count))
         schema = f"trade:([]time:`timespan$();sym:`symbol$();price:`float$();size:`long$(){added})"
-        with plant_thread(tmp_path, schema, FakeClock()) as running, Client(running.address) as client:
+        with tickerplant_thread(tmp_path, schema, FakeClock()) as running, Client(running.address) as client:
             client.call(".u.upd", symbol("trade"), [*trades([added_count]).columns.values()])
 
     for added_count in range(16):
@@ -336,7 +337,7 @@ def gateway():
 
 def test_a_gateway_hangs_up_on_a_request_over_16_mib(gateway):
     with raw_socket(gateway.address.port) as link:
-        link.sendall(header(Kind.ASYNC, (16 << 20) - 7))
+        link.sendall(header(MessageKind.ASYNC, (16 << 20) - 7))
         assert is_hung_up(link)
 
 

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 import tickerplant.process
-from logrecovery import handover, mail, workers
+from logrecovery.backfill import workers
 from logrecovery.parameters import RecoveryParameters
-from logrecovery.remote import RemoteLog, RemoteLogs
-from logrecovery.watcher import Watcher
+from logrecovery.replay.streamer_client import RemoteLog, RemoteLogs
+from logrecovery.service import mail, reload_and_trim
+from logrecovery.service.watcher import Watcher
 from retick.supervisor import status, supervise
 from retick.supervisor.control import RunFolder
 from retick.supervisor.system import read_system
@@ -22,29 +23,30 @@ from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, toy_service
 from tests.support.mail import write_certificate
-from tests.support.plant import plant_thread, reaches, sizes_of, take_until, trades
+from tests.support.tickerplant import reaches, sizes_of, take_until, tickerplant_thread, trades
 from tests.support.warehouse import duckdb_warehouse
 from tests.tickerplant.test_feeds import TroubledDisk
+from tickcore.client import retick_stream
+from tickcore.client.publisher import Publisher
+from tickcore.client.subscriber import Subscriber
 from tickcore.errors import PeerError, RetickError
-from tickcore.ipc import metrics, registry, server
 from tickcore.ipc.address import Address
+from tickcore.ipc.auth.login import ANONYMOUS
+from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
-from tickcore.ipc.login import ANONYMOUS
-from tickcore.ipc.users import Right
-from tickcore.publisher import Publisher
-from tickcore.subscriber import stream
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import Disconnected, Request
-from tickcore.tiers import HDB
-from tickcore.values import long
-from tickerplant import fanout
-from tickerplant.esp.iqloader.targets import duck
+from tickcore.ipc.frames import MessageKind, call_of, frame
+from tickcore.ipc.server import listener
+from tickcore.protocol.coverage import HDB
+from tickcore.protocol.events import Disconnected, Request
+from tickcore.q.values import long
+from tickcore.service import metrics, registry
+from tickerplant.pubsub import fanout
+from tickesp.iqloader.targets import duck
+from tickquery.budget import Budget, Limits
 from tickquery.gateway import peers
 from tickquery.gateway import process as gateways
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
-from tickquery.limits import Budget, Limits
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
 
@@ -89,7 +91,7 @@ def streamer_system(folder, address):
 
 
 def test_a_peer_that_never_logs_in_is_hung_up_on(monkeypatch):
-    shorten(monkeypatch, server, "HANDSHAKE_S", 10)
+    shorten(monkeypatch, listener, "HANDSHAKE_S", 10)
     with toy_service().in_background() as service, raw_socket(service.server.port, None) as link:
         assert is_hung_up(link)
 
@@ -109,11 +111,11 @@ def test_a_silent_registry_is_given_up_on(silent, monkeypatch):
 
 
 def test_a_stopping_server_gives_up_on_a_client_that_does_not_read(monkeypatch):
-    shorten(monkeypatch, server, "_FAREWELL_S", 2)
+    shorten(monkeypatch, listener, "_FAREWELL_S", 2)
     with ExitStack() as links:
         with toy_service().in_background() as service:
             link = links.enter_context(raw_socket(service.server.port))
-            link.sendall(frame(Kind.SYNC, call_of("big", long(64 << 20))))
+            link.sendall(frame(MessageKind.SYNC, call_of("big", long(64 << 20))))
             assert link.recv(1, socket.MSG_PEEK)
         assert sum(map(len, iter(lambda: link.recv(1 << 20), b""))) < 64 << 20
 
@@ -123,12 +125,12 @@ def test_a_stopping_tickerplant_gives_up_on_a_disk_that_stays_full(tmp_path):
     disk = TroubledDisk()
     with (
         pytest.raises(RetickError, match="1 batches of async updates not logged"),
-        plant_thread(tmp_path, fs=disk) as plant,
-        Client(plant.address) as client,
+        tickerplant_thread(tmp_path, fs=disk) as tp,
+        Client(tp.address) as client,
     ):
         disk.is_full = True
         Publisher(client).publish("trade", trades([1]), wait=False)
-        wait_until(lambda: plant.status()["problems"] and plant.status()["log_error"])
+        wait_until(lambda: tp.status()["problems"] and tp.status()["log_error"])
 
 
 def test_a_gateway_serves_again_once_a_reload_has_taken_5_seconds(tmp_path, absent, monkeypatch):
@@ -145,14 +147,14 @@ def test_a_gateway_serves_again_once_a_reload_has_taken_5_seconds(tmp_path, abse
     gateway = gateways.Gateway(GatewayParameters.build(port=0, hdb_process_list=absent)).service
     with gateway.in_background(), database.in_background():
         targets = {"hdb_process_list": database.address, "gw_process_list": gateway.address}
-        done = handover.Notifier(
+        done = reload_and_trim.Notifier(
             recovery_parameters(tmp_path, reload_command="reload[]", **targets)
         ).hand_over()
     assert (done.failures, counts) == ([], [1, 0])
 
 
 def test_a_peer_that_never_begins_tls_is_hung_up_on(tmp_path, monkeypatch):
-    shorten(monkeypatch, server, "HANDSHAKE_S", 10)
+    shorten(monkeypatch, listener, "HANDSHAKE_S", 10)
     write_certificate(pem := tmp_path / "cert.pem")
     service = toy_service(tls_cert_file=pem, tls_key_file=pem)
     with service.in_background(), raw_socket(service.server.port, None) as link:
@@ -182,12 +184,12 @@ def test_both_ends_have_the_kernel_probe_an_idle_peer_for_a_minute():
 def test_a_subscriber_connects_again_to_a_silent_tickerplant(tmp_path, monkeypatch):
     assert fanout.HEARTBEAT_S == 1
     monkeypatch.setattr(fanout, "HEARTBEAT_S", 3600)
-    with plant_thread(tmp_path) as plant, Subscriber([plant.address], Request()) as subscriber:
+    with tickerplant_thread(tmp_path) as tp, Subscriber([tp.address], Request()) as subscriber:
         events = iter(subscriber)
         with monkeypatch.context() as patch:
-            shorten(patch, stream, "SILENCE_S", 30)
+            shorten(patch, retick_stream, "SILENCE_S", 30)
             assert "has been silent" in take_until(events, Disconnected)[-1].reason
-        plant.publish(trades([1]))
+        tp.publish(trades([1]))
         assert sizes_of(take_until(events, reaches(1))) == [1]
 
 
@@ -205,20 +207,20 @@ def test_a_lost_log_streamer_is_tried_for_a_while(tmp_path, absent, ask, patienc
 
 def test_a_hand_over_tries_a_silent_target_three_times(tmp_path, silent, monkeypatch):
     tried = []
-    shorten(monkeypatch, handover, "CONNECT_TIMEOUT_S", 5)
-    monkeypatch.setattr(handover, "Client", lambda to, *more: tried.append(to) or Client(to, *more))
-    notifier = handover.Notifier(recovery_parameters(tmp_path, hdb_process_list=silent), FakeClock())
+    shorten(monkeypatch, reload_and_trim, "CONNECT_TIMEOUT_S", 5)
+    monkeypatch.setattr(reload_and_trim, "Client", lambda to, *more: tried.append(to) or Client(to, *more))
+    notifier = reload_and_trim.Notifier(recovery_parameters(tmp_path, hdb_process_list=silent), FakeClock())
     [failure] = notifier.hand_over().failures
     assert NO_ANSWER in failure
     assert tried == [silent] * 3
 
 
 def test_a_reload_that_never_ends_fails_the_hand_over(tmp_path, monkeypatch):
-    shorten(monkeypatch, handover, "CALL_TIMEOUT_S", 120)
-    monkeypatch.setattr(handover, "CONNECT_TIMEOUT_S", 60)
+    shorten(monkeypatch, reload_and_trim, "CALL_TIMEOUT_S", 120)
+    monkeypatch.setattr(reload_and_trim, "CONNECT_TIMEOUT_S", 60)
     with stalling().in_background() as service:
         parameters = recovery_parameters(tmp_path, hdb_process_list=service.address, reload_command="stall[]")
-        [failure] = handover.Notifier(parameters).hand_over().failures
+        [failure] = reload_and_trim.Notifier(parameters).hand_over().failures
     assert NO_ANSWER in failure
 
 
@@ -238,7 +240,7 @@ def test_a_failure_that_recurs_is_told_of_once_an_hour(tmp_path, caplog):
     for wait_s in 0, 3599, 1:
         clock.sleep(wait_s)
         watcher.poll()
-        counts.append(sum(record.name == "logrecovery.watcher" for record in caplog.records))
+        counts.append(sum(record.name == "logrecovery.service.watcher" for record in caplog.records))
     assert counts == [1, 1, 2]
 
 
@@ -288,11 +290,11 @@ def test_the_loader_gives_up_on_a_duckdb_file_that_stays_held(tmp_path, monkeypa
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         subprocess.Popen([sys.executable, "-c", hold], cwd=tmp_path, **pipes) as holder,
-        plant_thread(tmp_path / "tp") as plant,
+        tickerplant_thread(tmp_path / "tp") as tp,
     ):
         assert holder.stdout.readline()
         with pytest.raises(RetickError, match="lock"):
-            duckdb_warehouse(tmp_path).archive(plant, "trade")
+            duckdb_warehouse(tmp_path).archive(tp, "trade")
     assert round(clock.elapsed_s) == 60
 
 

@@ -5,11 +5,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.powercut import eod, intraday, loader, plant, spare
+from tests.powercut import eod, intraday, loader, spare, tickerplant
 from tests.powercut.syncs import removed, sites
 from tests.powercut.trial import trial_of
 
-SCENARIOS = (plant, eod, intraday, plant, loader, eod, intraday, plant, eod, spare)
+SCENARIOS = (tickerplant, eod, intraday, tickerplant, loader, eod, intraday, tickerplant, eod, spare)
 """By a seed's last digit."""
 
 WITNESSES = Path(__file__).with_name("witnesses.json")
@@ -18,37 +18,37 @@ WITNESSES = Path(__file__).with_name("witnesses.json")
 SEARCHED_SEED_COUNT = 1500
 
 _REACHED_BY = {
-    "tickerplant.esp.iqloader": [loader],
-    "tickerplant.following": [spare],
-    "tickerplant.plant:Plant.promote": [spare],
-    "tickcore.log.writer:LogWriter.close": [spare],
-    "tickcore.log.writer:LogWriter.note": [spare],
-    "tickerplant": [plant],
-    "tickcore.log": [plant],
-    "tickcore.fs": [spare],
+    "tickesp.iqloader": [loader],
+    "tickerplant.replication.follower": [spare],
+    "tickerplant.core:TickerplantCore.promote": [spare],
+    "tickcore.log.write.writer:LogWriter.close": [spare],
+    "tickcore.log.write.writer:LogWriter.note": [spare],
+    "tickerplant": [tickerplant],
+    "tickcore.log": [tickerplant],
+    "tickcore.system.fs": [spare],
     "hdb.intraday": [intraday],
-    "hdb.sym_file:_append": [intraday],
+    "hdb.format.sym_file:_append": [intraday],
     "": [eod],
 }
 
 _ONE_SHOT = "a tool that syncs its output before it exits, and is run again after a crash"
 EXEMPT = {
-    "tickcore.fs:File.sync:": "the system call itself, which the simulator stands in for",
-    "tickcore.fs:FileSystem.sync_": "the system calls themselves",
-    "tickcore.fs:FileSystem.set_access:": "for modes and groups, which the simulator does not model",
-    "hdb.intraday:IntradayWriter.__enter__:": "too rare for the search, so test_campaign aims at it",
-    "logrecovery.succession:": "a note that only raises an alarm, and is written again if it is lost",
-    "hdb.export:": _ONE_SHOT,
-    "tickcore.log.inspection:": _ONE_SHOT,
-    "tickcore.log.aside:": "for `retick log repair` and playback. Recovery syncs a copy of its own",
-    "tickcore.ipc.users:": _ONE_SHOT,
-    "tickerplant.esp.convert:": _ONE_SHOT,
-    "tickerplant.esp.rejects:": _ONE_SHOT,
-    "tickerplant.esp.recording:": "the output of `retick subscribe`, which is not simulated",
-    "tickerplant.esp.subscribe:": "the output of `retick subscribe`, which is not simulated",
-    "retick.demo:": _ONE_SHOT,
+    "tickcore.system.fs:File.sync:": "the system call itself, which the simulator stands in for",
+    "tickcore.system.fs:FileSystem.sync_": "the system calls themselves",
+    "tickcore.system.fs:FileSystem.set_access:": "for modes and groups, which the simulator does not model",
+    "hdb.intraday.writer:IntradayWriter.__enter__:": "too rare for the search, so test_campaign aims at it",
+    "logrecovery.service.succession:": "a note that only raises an alarm, and is written again if it is lost",
+    "hdb.tools.export:": _ONE_SHOT,
+    "tickcore.log.tools.inspection:": _ONE_SHOT,
+    "tickcore.log.read.quarantine:": "for `retick log repair` and playback. Recovery syncs a copy of its own",
+    "tickcore.ipc.auth.users:": _ONE_SHOT,
+    "tickesp.playback.convert:": _ONE_SHOT,
+    "tickesp.rejects:": _ONE_SHOT,
+    "tickesp.recording:": "the output of `retick subscribe`, which is not simulated",
+    "tickesp.subscribe.printer:": "the output of `retick subscribe`, which is not simulated",
+    "retick.demo.trading_day:": _ONE_SHOT,
     "retick.supervisor.": "parameter files written once, a folder of process ids, and `retick redate`",
-    "hdb.intraday:displace_intraday:": "the folder for a date that is set aside, which no scenario needs",
+    "hdb.intraday.writer:displace_intraday:": "the folder for a date that is set aside",
 }
 """The syncs that no scenario is meant to catch, by how their names begin."""
 

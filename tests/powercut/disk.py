@@ -18,7 +18,7 @@ from random import Random
 
 import xxhash
 
-from tickcore.fs import File, FileSystem
+from tickcore.system.fs import File, FileSystem
 
 SECTOR_BYTES = 512
 

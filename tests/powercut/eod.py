@@ -2,9 +2,9 @@
 
 import shutil
 
-from hdb.store import Store
-from logrecovery.eod import Recovery
-from logrecovery.untold import UnattendedRecovery
+from hdb.write.store import Store
+from logrecovery.eod.recovery import Recovery
+from logrecovery.service.pending_notices import UnattendedRecovery
 from tests.powercut.disk import Stopped
 from tests.powercut.histories import history, tables_in
 from tests.support.databases import files_of, read_table

@@ -9,16 +9,16 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from hdb.layout import dated_partitions, folder_names
-from logrecovery.eod import Recovery
+from hdb.format.partitions import dated_partitions, folder_names
+from logrecovery.eod.recovery import Recovery
 from logrecovery.parameters import RecoveryParameters
 from tests.powercut.trial import workplace
 from tests.support.databases import Mortal, by_sym, files_of, read_table, save_day, trades
 from tests.support.recovery import DAILY, DAY, Site, record
-from tickcore.columns import column_of, concat_tables
-from tickcore.kxzipped import Compression, ZippedWriter
-from tickcore.log.sources import FileSource
-from tickcore.values import Table, long, string
+from tickcore.log.read.sources import FileSource
+from tickcore.q.columns import column_of, concat_tables
+from tickcore.q.kxzipped import Compression, ZippedWriter
+from tickcore.q.values import Table, long, string
 
 HOUR_COUNT = 2
 SCHEMA_TEXT = "trade:([]sym:`symbol$();size:`long$();note:())\nquote:([]sym:`symbol$();size:`long$())\n"

@@ -1,14 +1,14 @@
 """Intraday mode: logs appear one by one and are committed, then joined into the HDB, then cleared."""
 
-from hdb.intraday_manifest import intraday_dates
-from hdb.intraday_reader import IntradayDay
-from hdb.layout import folder_names
-from logrecovery.intraday import Intraday
+from hdb.format.partitions import folder_names
+from hdb.intraday.manifest import intraday_dates
+from hdb.intraday.reader import IntradayDay
+from logrecovery.intraday.steps import Intraday
 from tests.powercut import eod
 from tests.support.databases import read_table, span
 from tests.support.recovery import DAY
-from tickcore.columns import concat_tables
-from tickcore.qtypes import date_name
+from tickcore.q.columns import concat_tables
+from tickcore.q.qtypes import date_name
 
 
 class Scenario(eod.Scenario):

@@ -9,22 +9,22 @@ from itertools import count
 from unittest.mock import patch
 
 from tests.powercut.machine import ADDRESS, Machine, healthy_tickerplant
-from tests.powercut.plant import SCHEMA_TEXT, rows_of
+from tests.powercut.tickerplant import SCHEMA_TEXT, rows_of
+from tickcore.client.publisher import Publisher
 from tickcore.errors import DataError
-from tickcore.publisher import Publisher
-from tickerplant.esp.iqloader import loader
-from tickerplant.esp.iqloader.archiver import Archiver
-from tickerplant.esp.iqloader.config import Config, TargetConfig
-from tickerplant.esp.iqloader.layout import Destination, Kind
-from tickerplant.esp.iqloader.options import Options
-from tickerplant.esp.iqloader.targets.base import Target
-from tickerplant.esp.server import Server
+from tickesp.iqloader import loader
+from tickesp.iqloader.archiver import Archiver
+from tickesp.iqloader.config import Config, TargetConfig
+from tickesp.iqloader.layout import ColumnKind, Destination
+from tickesp.iqloader.options import Options
+from tickesp.iqloader.targets.base import Target
+from tickesp.server import EspServer
 
 STREAMS = ("trade", "book")
 
 
 @dataclass(frozen=True)
-class _Server(Server):
+class _Server(EspServer):
     machine: Machine = None
 
     def connect(self, address):
@@ -35,7 +35,7 @@ class Sqlite(Target):
     """Its database is `config.location`, in memory. A crash may fall on either side of a commit."""
 
     failures = sqlite3.Error
-    types = dict.fromkeys(Kind, "TEXT")
+    types = dict.fromkeys(ColumnKind, "TEXT")
 
     def connect(self):
         return sqlite3.connect(self.config.location, uri=True)

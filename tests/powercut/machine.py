@@ -9,12 +9,12 @@ from unittest.mock import patch
 
 from tests.powercut.disk import SimulatedDisk, Stopped
 from tests.support.clock import FakeClock
-from tests.support.plant import plant_parameters
+from tests.support.tickerplant import tickerplant_parameters
 from tickcore.errors import RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
 from tickcore.ipc.handshake import Greeting
-from tickerplant.process import Tickerplant, open_plant
+from tickerplant.process import Tickerplant, open_core
 
 ADDRESS = Address("simulated", 1)
 _PATIENCE_S = 20
@@ -64,10 +64,10 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
 class Machine:
     """One life of a tickerplant. After it, clients read what it had sent them, then find it gone."""
 
-    def __init__(self, plant, loop):
+    def __init__(self, tp, loop):
         self.is_up = True
         self._loop, self._ends = loop, []
-        self._tickerplant = loop.run_until_complete(_made(plant))
+        self._tickerplant = loop.run_until_complete(_made(tp))
         self.service = self._tickerplant.service
         self._serving = loop.create_task(self._tickerplant.serve())
         self._serving.add_done_callback(lambda _: loop.stop())
@@ -127,8 +127,8 @@ class Machine:
                 end.close()
 
 
-async def _made(plant):
-    return Tickerplant(plant)
+async def _made(tp):
+    return Tickerplant(tp)
 
 
 class _Client(Client):
@@ -148,10 +148,10 @@ class _Client(Client):
 def running(parameters, fs, clock, dice):
     """Leaving the block kills it."""
     with ExitStack() as stack:
-        plant = open_plant(parameters, fs, clock)
+        tp = open_core(parameters, fs, clock)
         loop = SimulatedLoop(dice)
         stack.callback(loop.close)
-        machine = Machine(plant, loop)
+        machine = Machine(tp, loop)
         stack.callback(machine.close)
         stack.callback(fs.stop)
         yield machine
@@ -159,7 +159,7 @@ def running(parameters, fs, clock, dice):
 
 def unlisted_parameters(folder, schema_text, **settings):
     """For a tickerplant that opens no port."""
-    return plant_parameters(folder, schema_text, **settings).model_copy(update={"port": None})
+    return tickerplant_parameters(folder, schema_text, **settings).model_copy(update={"port": None})
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 from unittest.mock import patch
 
 from tests.powercut.machine import ADDRESS, healthy_tickerplant, unlisted_parameters
-from tests.powercut.plant import SCHEMA_TEXT, rows_of
+from tests.powercut.tickerplant import SCHEMA_TEXT, rows_of
 from tests.support.clock import FakeClock
-from tickcore.publisher import Publisher
-from tickcore.values import Table, string
-from tickerplant import following
-from tickerplant.process import open_plant
+from tickcore.client.publisher import Publisher
+from tickcore.q.values import Table, string
+from tickerplant.process import open_core
+from tickerplant.replication import follower
 
 _SEEDED_COUNT = 5
 """The window's rows from before the spare's first day, which it has only from the snapshot."""
@@ -23,26 +23,26 @@ class Scenario:
 
     def live(self):
         with self.trial.surviving_errors():
-            plant = open_plant(self.parameters, self.disk, FakeClock())
-            end = plant.sequences()["book"]
-            state = sorted(plant.windows["book"].base()["size"].data.tolist())
+            tp = open_core(self.parameters, self.disk, FakeClock())
+            end = tp.sequences()["book"]
+            state = sorted(tp.windows["book"].base()["size"].data.tolist())
             assert state == list(range(end - 5, end)), "5: the window is wrong"
             assert end >= self.closed_at, "2: a clean stop lost rows"
-            if plant.role == "primary":
-                [promotion, *_] = plant.ledger.epochs
+            if tp.role == "primary":
+                [promotion, *_] = tp.state_file.epochs
                 assert end == promotion.starts["book"], "2: rows from before the promotion are lost"
                 return
             assert not self.is_promoted, "5: a promoted spare would follow its primary again"
             for size in range(end, end + self.trial.dice.randint(1, 4)):
                 change = Table({**rows_of("book", [size]).columns, "op": string("u")})
-                plant.append(*plant.encoder.from_tables("book", [change]))
-                plant.windows["book"].replay(change)
+                tp.append(*tp.encoder.from_tables("book", [change]))
+                tp.windows["book"].replay(change)
             if self.trial.dice.random() < 0.5:
-                plant.promote()
+                tp.promote()
                 self.is_promoted = True
             else:
-                plant.close()
-                self.closed_at = plant.sequences()["book"]
+                tp.close()
+                self.closed_at = tp.sequences()["book"]
 
 
 def run(trial):
@@ -51,6 +51,6 @@ def run(trial):
         feed.publish("book", rows_of("book", range(_SEEDED_COUNT)))
         feed.client.call_json(".retick.eod", True)
         scenario = Scenario(trial)
-        with patch.object(following, "Client", lambda *_: primary.connect()):
+        with patch.object(follower, "Client", lambda *_: primary.connect()):
             trial.lives(scenario.live, lambda: None, call_count=150)
             scenario.live()

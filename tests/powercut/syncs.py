@@ -15,7 +15,7 @@ from tests.powercut.disk import SimulatedDisk
 from tests.powercut.trial import Faults
 
 _ROOT = Path(__file__).parents[2]
-_PACKAGES = ("tickcore", "tickquery", "tickerplant", "rdb", "hdb", "logrecovery", "retick")
+_PACKAGES = ("tickcore", "tickquery", "tickerplant", "tickesp", "rdb", "hdb", "logrecovery", "retick")
 _SYNCS = {"sync", "sync_folder", "sync_everything", "fsync", "fdatasync", "syncfs"}
 _DURABLE_CHANGES = {"ensure_folder", "replace_file"}
 

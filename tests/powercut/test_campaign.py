@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hdb.intraday import IntradayWriter
+from hdb.intraday.writer import IntradayWriter
 from tests.powercut.campaign import EXEMPT, SCENARIOS, removable_sites, run_seed, witness_of
 from tests.powercut.disk import Stopped
 from tests.powercut.syncs import removed, sites

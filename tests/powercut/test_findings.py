@@ -6,23 +6,23 @@ from random import Random
 
 import pytest
 
-from hdb.intraday import clear_intraday
-from hdb.sym_file import extend_domain, read_names
+from hdb.format.sym_file import extend_domain, read_names
+from hdb.intraday.writer import clear_intraday
 from tests.powercut.disk import Stopped
 from tests.powercut.histories import history, tables_in
 from tests.powercut.machine import running, unlisted_parameters
-from tests.powercut.plant import SCHEMA_TEXT, records_in
+from tests.powercut.tickerplant import SCHEMA_TEXT, records_in
 from tests.powercut.trial import failing_at, mounted
 from tests.support.clock import FakeClock
 from tests.support.databases import files_of, read_table, save_hour, trades
 from tests.support.logs import SCHEMA, columns, m, replay, upd
 from tests.support.recovery import DAILY, DAY, QUOTE
+from tickcore.client.publisher import Publisher
 from tickcore.ipc.frames import call_of
 from tickcore.log.sidecar import read_sidecar
-from tickcore.log.writer import LogWriter
-from tickcore.publisher import Publisher
-from tickcore.values import long, symbol
-from tickerplant.plant import Plant
+from tickcore.log.write.writer import LogWriter
+from tickcore.q.values import long, symbol
+from tickerplant.core import TickerplantCore
 
 ZEROS = [0] * 100
 
@@ -111,13 +111,15 @@ def test_a_refused_update_is_kept_once_flushed_and_stays_clear_of_earlier_torn_o
 
 def test_a_restart_with_a_new_schema_never_leaves_a_log_without_its_sidecar(tmp_path):
     for disk, folder in mounted(1):
-        Plant(unlisted_parameters(tmp_path, SCHEMA_TEXT, log_directory=folder), disk, FakeClock()).close()
+        TickerplantCore(
+            unlisted_parameters(tmp_path, SCHEMA_TEXT, log_directory=folder), disk, FakeClock()
+        ).close()
         wider = unlisted_parameters(
             tmp_path, SCHEMA_TEXT + QUOTE.replace("quote", "more"), log_directory=folder
         )
         disk.fate = failing_at("rename .*sidecar", Stopped, skipped_count=1)
         with pytest.raises(Stopped):
-            Plant(wider, disk, FakeClock())
+            TickerplantCore(wider, disk, FakeClock())
         assert read_sidecar(folder / DAILY)
 
 

@@ -13,23 +13,23 @@ from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
-from logrecovery.eod import Recovery
-from logrecovery.intraday import Intraday
+from logrecovery.eod.recovery import Recovery
+from logrecovery.intraday.steps import Intraday
 from logrecovery.parameters import RecoveryParameters
 from tests.support.clock import FakeClock
 from tests.support.esp import SCHEMA_TEXT, tool
-from tests.support.plant import plant_thread, take_until, trades
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import CaughtUp, Request
+from tests.support.tickerplant import take_until, tickerplant_thread, trades
+from tickcore.client.subscriber import Subscriber
+from tickcore.protocol.events import CaughtUp, Request
 from tickcore.text.constants import evaluate
-from tickerplant.esp.iqloader.spool import Spool
-from tickerplant.esp.recording import Recorder
+from tickesp.iqloader.spool import Spool
+from tickesp.recording import Recorder
 
 ARCHIVE = '<PlatformArchive><Streams><Stream name="trade"/></Streams></PlatformArchive>'
 
 
-def plant_in(folder, instant):
-    return plant_thread(folder, SCHEMA_TEXT, FakeClock(instant), intraday_tables=["trade"])
+def tp_in(folder, instant):
+    return tickerplant_thread(folder, SCHEMA_TEXT, FakeClock(instant), intraday_tables=["trade"])
 
 
 def save_what_is_due(folder):
@@ -44,21 +44,21 @@ def save_what_is_due(folder):
 
 def write_system(folder):
     (folder / "archive.xml").write_text(ARCHIVE)
-    with plant_in(folder, "2024-01-02T09:00Z") as plant:
-        archive = ("iqloader", "-f", folder / "archive.xml", "-p", plant.port)
-        plant.publish(trades([1, 2, 3], ("B", "A")))
-        plant.publish(evaluate('([] sym:`A`B; size:10 20; note:("first";"second"))', {}), "book")
-        session = Subscriber([plant.address], Request(("trade",), start="today", session="audit"))
+    with tp_in(folder, "2024-01-02T09:00Z") as tp:
+        archive = ("iqloader", "-f", folder / "archive.xml", "-p", tp.port)
+        tp.publish(trades([1, 2, 3], ("B", "A")))
+        tp.publish(evaluate('([] sym:`A`B; size:10 20; note:("first";"second"))', {}), "book")
+        session = Subscriber([tp.address], Request(("trade",), start="today", session="audit"))
         events = iter(session)
         take_until(events, CaughtUp)
         session.commit({"trade": 2})
         session.close()
-        plant.call_json(".retick.eod")
-        plant.publish(trades([4, 5], ("C", "A")))
-        plant.call_json(".retick.roll")
+        tp.call_json(".retick.eod")
+        tp.publish(trades([4, 5], ("C", "A")))
+        tp.call_json(".retick.roll")
         tool(*archive)
         warehouse = (folder / "archive.duckdb").read_bytes()
-        plant.publish(trades([6]))
+        tp.publish(trades([6]))
         with patch.object(Spool, "remove"):
             tool(*archive)
         (folder / "archive.duckdb").write_bytes(warehouse)

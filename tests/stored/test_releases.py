@@ -9,20 +9,20 @@ import duckdb
 import pytest
 
 import retick
-from hdb.export import export
-from hdb.store import Store
-from tests.stored.make import plant_in, save_what_is_due
+from hdb.tools.export import export
+from hdb.write.store import Store
+from tests.stored.make import save_what_is_due, tp_in
 from tests.support.clock import FakeClock
 from tests.support.databases import span
 from tests.support.esp import shown_rows, tool
 from tests.support.needs import ROOT
-from tests.support.plant import logged, plant_thread, sizes_of, take_until, trades
 from tests.support.recovery import DAY
+from tests.support.tickerplant import logged, sizes_of, take_until, tickerplant_thread, trades
+from tickcore.client.subscriber import Subscriber
 from tickcore.errors import RetickError
-from tickcore.stored import StoredFormat
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import BaseRows, CaughtUp, Request
-from tickerplant.esp.recording import Arrivals
+from tickcore.protocol.events import BaseRows, CaughtUp, Request
+from tickcore.system.versioned_json import StoredFormat
+from tickesp.recording import Arrivals
 
 NEXT_MORNING = "2024-01-03T09:00Z"
 
@@ -37,13 +37,13 @@ def read_logs(folder):
 
 def restart_the_tickerplant(folder):
     def first_events(**request):
-        subscriber = Subscriber([plant.address], Request(**request))
+        subscriber = Subscriber([tp.address], Request(**request))
         events = take_until(iter(subscriber), CaughtUp)
         subscriber.close()
         return events
 
-    with plant_in(folder, NEXT_MORNING) as plant:
-        plant.publish(trades([7]))
+    with tp_in(folder, NEXT_MORNING) as tp:
+        tp.publish(trades([7]))
         assert sizes_of(first_events(tables=("trade",), session="audit")) == [3, 4, 5, 6, 7]
         base = [event.rows for event in first_events(base_data=True) if isinstance(event, BaseRows)]
         assert [row for rows in base for row in shown_rows(rows)] == ["A|10|first|i", "B|20|second|i"]
@@ -56,8 +56,8 @@ def read_the_hdb(folder):
 
 def finish_the_day(folder):
     assert sizes_in(folder / "intraday" / "2024.01.03") == [4, 5]
-    with plant_in(folder, NEXT_MORNING) as plant:
-        plant.call_json(".retick.eod")
+    with tp_in(folder, NEXT_MORNING) as tp:
+        tp.call_json(".retick.eod")
     reports = save_what_is_due(folder)
     if reports[-1].error:
         raise RetickError(reports[-1].error)
@@ -78,29 +78,29 @@ def load_the_spool(folder):
 
 USES = {
     "tickcore.log.sidecar": read_logs,
-    "tickerplant.ledger": restart_the_tickerplant,
-    "tickerplant.sessions": restart_the_tickerplant,
-    "tickerplant.snapshot": restart_the_tickerplant,
-    "hdb.manifest": read_the_hdb,
-    "hdb.intraday_manifest": finish_the_day,
-    "logrecovery.hours": finish_the_day,
-    "tickerplant.esp.recording": read_the_recording,
-    "tickerplant.esp.iqloader.spool": load_the_spool,
+    "tickerplant.logs.state_file": restart_the_tickerplant,
+    "tickerplant.pubsub.sessions": restart_the_tickerplant,
+    "tickerplant.keyed.snapshot": restart_the_tickerplant,
+    "hdb.format.manifest": read_the_hdb,
+    "hdb.intraday.manifest": finish_the_day,
+    "logrecovery.intraday.interval_record": finish_the_day,
+    "tickesp.recording": read_the_recording,
+    "tickesp.iqloader.spool": load_the_spool,
 }
 """For each module that defines a stored format, something that must read it."""
 
 NOT_KEPT = {
-    "hdb.export",
+    "hdb.tools.export",
     "retick.supervisor.redate",
     "logrecovery.report",
     "retick.cli.output",
     "retick.supervisor.control",
-    "tickcore.subscriber.protocol",
-    "tickcore.tiers",
+    "tickcore.protocol.stream",
+    "tickcore.protocol.coverage",
 }
 """Their formats are output, messages, a cache, or the state of a running process."""
 
-UNRELEASED = {"hdb.losses"}
+UNRELEASED = {"hdb.write.accepted_losses"}
 """No release has written these yet."""
 
 
@@ -133,18 +133,18 @@ def test_a_releases_export_can_be_brought_up_to_date(release):
 
 def test_the_logs_of_the_day_of_an_upgrade_can_be_merged_with_another_tickerplants(release):
     other = release / "other"
-    with plant_thread(other, (release / "schema.q").read_text(), FakeClock(NEXT_MORNING)) as plant:
-        plant.publish(trades([9]))
-        plant.call_json(".retick.eod")
-    with plant_in(release, NEXT_MORNING) as plant:
-        plant.call_json(".retick.eod")
+    with tickerplant_thread(other, (release / "schema.q").read_text(), FakeClock(NEXT_MORNING)) as tp:
+        tp.publish(trades([9]))
+        tp.call_json(".retick.eod")
+    with tp_in(release, NEXT_MORNING) as tp:
+        tp.call_json(".retick.eod")
     for logs in other / "logs", release / "logs":
         assert retick.recover(sorted(logs.glob("*2024.01.03*")), release / "hdb", merge=True)
     assert sizes_in(release / "hdb") == [1, 2, 3, 4, 5, 6, 9]
 
 
 def test_every_stored_format_is_covered():
-    packages = ("tickcore", "tickquery", "tickerplant", "rdb", "hdb", "logrecovery", "retick")
+    packages = ("tickcore", "tickquery", "tickerplant", "tickesp", "rdb", "hdb", "logrecovery", "retick")
     sources = [path for package in packages for path in (ROOT / package).rglob("*.py")]
     defining = [path for path in sources if re.search(r"\bStoredFormat\(", path.read_text())]
     assert {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in defining} == {

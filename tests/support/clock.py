@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from tickcore.clock import Clock
+from tickcore.system.clock import Clock
 
 
 class FakeClock(Clock):

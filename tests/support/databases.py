@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from hdb.by_sym import dates_of
-from hdb.intraday import IntradayWriter
-from hdb.manifest import Origin, SourceLog
-from hdb.splay import SplayedTable
-from hdb.store import Store
-from hdb.stored_file import StoredFile
-from hdb.sym_file import Domains
-from tickcore import wire
-from tickcore.columns import concat_tables
-from tickcore.fs import DISK, FileSystem
-from tickcore.qtypes import QType
-from tickcore.schema import TableSchema
-from tickcore.sequences import UNNAMED, Span
-from tickcore.values import Symbols, Table, Vector, symbols, vector
+from hdb.format.manifest import Origin, SourceLog
+from hdb.format.mapped_file import StoredFile
+from hdb.format.splay import SplayedTable
+from hdb.format.sym_file import Domains
+from hdb.intraday.writer import IntradayWriter
+from hdb.read.by_sym import dates_of
+from hdb.write.store import Store
+from tickcore.log.sequences import UNNAMED, Span
+from tickcore.q import wire
+from tickcore.q.columns import concat_tables
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Symbols, Table, Vector, symbols, vector
+from tickcore.system.fs import DISK, FileSystem
 
 DAY = datetime.date(2024, 1, 2)
 

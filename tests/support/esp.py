@@ -12,20 +12,20 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from retick.cli.main import main
 from tests.support.logs import batches_of
 from tests.support.mail import write_certificate
-from tickcore.ipc.keys import read_public_key
-from tickcore.ipc.users import key_secret
+from tickcore.ipc.auth.keys import read_public_key
+from tickcore.ipc.auth.users import key_secret
 from tickcore.log.names import find_logs, in_order
-from tickcore.log.reader import LogReader
-from tickcore.log.sources import schema_of
-from tickcore.qtypes import BY_LETTER
-from tickcore.schema import ColumnSchema, TableSchema
+from tickcore.log.read.reader import LogReader
+from tickcore.log.read.sources import schema_of
+from tickcore.q.qtypes import BY_LETTER
+from tickcore.q.schema import ColumnSchema, TableSchema
+from tickcore.q.values import text_of
 from tickcore.text.display import cell
-from tickcore.values import text_of
-from tickerplant.esp.records import Batch
-from tickerplant.esp.sources.texts import delimited_source, xml_source
-from tickerplant.esp.text.buffers import joined
-from tickerplant.esp.text.cells import Dialect
-from tickerplant.esp.text.reading import Reading
+from tickesp.playback.sources.texts import delimited_source, xml_source
+from tickesp.records import RecordBatch
+from tickesp.text.buffers import joined
+from tickesp.text.cells import TextDialect
+from tickesp.text.reading import Reading
 
 
 def table(name, key_count=0, **letters):
@@ -109,7 +109,7 @@ def shown_records(batch):
 
 def whole(batches):
     batches = list(batches)
-    return Batch.of(
+    return RecordBatch.of(
         [part for batch in batches for part in batch.parts],
         [fault for batch in batches for fault in batch.faults],
     )
@@ -122,7 +122,7 @@ class Text:
     stream: str | None = None
     chunk_bytes: int = 1 << 20
     delimiter: str | None = None
-    dialect: Dialect = Dialect()  # noqa: RUF009
+    dialect: TextDialect = TextDialect()  # noqa: RUF009
     shines_through: bool = False
 
     def _opened(self):

@@ -9,11 +9,11 @@ import sys
 from contextlib import contextmanager
 
 from tickcore.errors import QError
+from tickcore.ipc.auth.users import Right
 from tickcore.ipc.frames import FrameReader
 from tickcore.ipc.parameters import ServerParameters
-from tickcore.ipc.service import Service, serve
-from tickcore.ipc.users import Right
-from tickcore.values import long, string
+from tickcore.q.values import long, string
+from tickcore.service.process import Service, serve
 
 QSTUDIO = (
     '{v:$[`trp in key .Q; .Q.trp[{( (1b;`) ;value x)};x;{((0b;`);x;$[4<count y; .Q.sbt -4 _ y; ""])}]; '

@@ -4,14 +4,14 @@ import io
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from tickcore import wire
-from tickcore.columns import column_of, concat_tables, nulls
-from tickcore.log.aside import Aside
-from tickcore.log.reader import LogReader
+from tickcore.log.read.quarantine import Quarantine
+from tickcore.log.read.reader import LogReader
 from tickcore.log.records import HEADER
-from tickcore.qtypes import QType
-from tickcore.schema import ColumnSchema, TableSchema
-from tickcore.values import Atom, Dictionary, Symbols, Table, Vector, long, symbol, text_of, to_name
+from tickcore.q import wire
+from tickcore.q.columns import column_of, concat_tables, nulls
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import ColumnSchema, TableSchema
+from tickcore.q.values import Atom, Dictionary, Symbols, Table, Vector, long, symbol, text_of, to_name
 
 
 def table_schema(name, /, **types):
@@ -54,7 +54,7 @@ class MemorySource:
         return None
 
 
-class MemoryAside(Aside):
+class MemoryAside(Quarantine):
     rejected = damaged = b""
 
     def keep_rejected(self, log, records):

@@ -7,20 +7,20 @@ import struct
 
 import numpy as np
 
-from hdb.sym_file import read_names
-from logrecovery.eod import Recovery
-from logrecovery.intraday import Intraday
+from hdb.format.sym_file import read_names
+from logrecovery.eod.recovery import Recovery
+from logrecovery.intraday.steps import Intraday
 from logrecovery.parameters import RecoveryParameters
 from tests.support.databases import files_of, read_table
-from tickcore import wire
-from tickcore.columns import column_of
-from tickcore.fs import FileSystem
 from tickcore.log.records import HEADER, update_record
-from tickcore.log.writer import LogWriter
-from tickcore.qtypes import QType
-from tickcore.schema import TableSchema
+from tickcore.log.write.writer import LogWriter
+from tickcore.q import wire
+from tickcore.q.columns import column_of
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Atom, Table, Vector, long, string, symbol, symbols
+from tickcore.system.fs import FileSystem
 from tickcore.text.schema_file import format_schema, read_schema
-from tickcore.values import Atom, Table, Vector, long, string, symbol, symbols
 
 DAY = datetime.date(2024, 1, 2)
 DAILY = "sym2024.01.02"

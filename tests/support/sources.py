@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tickcore import wire
-from tickcore.qtypes import Attribute
-from tickcore.schema import TableSchema
-from tickcore.values import Symbols, Table
+from tickcore.q import wire
+from tickcore.q.qtypes import Attribute
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Symbols, Table
 from tickquery.engine import evaluate, query
-from tickquery.messages import step_message
+from tickquery.plan.fragment import SplitTable
+from tickquery.plan.fragment_codec import fragment_message
 from tickquery.source import MemoryTable, TableSource, select_syms
-from tickquery.steps import SplitTable
 
 
 def q(text, **tables):
@@ -62,7 +62,7 @@ class Split(SplitTable):
         return self
 
     def run(self, step, _):
-        message = wire.decode(wire.encode(step_message(replace(self.schema, name="t"), step, False)))
+        message = wire.decode(wire.encode(fragment_message(replace(self.schema, name="t"), step, False)))
         answers = [wire.decode(wire.encode(evaluate(message, {"t": half}))) for half in self._halves]
         self.row_count += sum(map(len, answers))
         return answers

@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from tickcore.qtypes import QType
-from tickcore.values import Atom, Dictionary, Nested, Table, offsets_of, symbols, vector
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Atom, Dictionary, Nested, Table, offsets_of, symbols, vector
 
 ATOM_TYPES = [qtype for qtype in QType if qtype is not QType.LIST]
 NAMES = st.from_regex(r"[a-z][a-z0-9]{0,5}", fullmatch=True)

@@ -13,12 +13,12 @@ from hdb.process import saved_service
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.commands import wait_until
-from tests.support.plant import plant_thread, trades
+from tests.support.tickerplant import tickerplant_thread, trades
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.service import STATUS
-from tickcore.values import string
-from tickerplant.streamer import Streamer, StreamerParameters
+from tickcore.q.values import string
+from tickcore.service.process import STATUS
+from tickerplant.logstreamer.process import Streamer, StreamerParameters
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
 
@@ -36,10 +36,10 @@ def status(address):
 class System:
     """`addresses` has tp, rdb, ihdb, hdb and gw. The databases register under those names and classes."""
 
-    def __init__(self, folder, plant):
+    def __init__(self, folder, tp):
         self.folder = folder
-        self.plant = plant
-        self.addresses = {"tp": plant.address}
+        self.tp = tp
+        self.addresses = {"tp": tp.address}
         self._running = {}
         self._row_count = 0
 
@@ -47,7 +47,7 @@ class System:
         """A process that was stopped comes back on the same port."""
         port = self.addresses[name].port if name in self.addresses else 0
         kind = kind or name
-        common = {"name": name, "port": port, "tickerplant": self.plant.address, "service_class": kind}
+        common = {"name": name, "port": port, "tickerplant": self.tp.address, "service_class": kind}
         self._running[name] = stack = ExitStack()
         self.addresses[name] = stack.enter_context(self._serving(kind, common)).address
         wait_until(lambda: name in self._registered(), f"{name} to register")
@@ -69,7 +69,7 @@ class System:
         return saved_service(parameters).in_background()
 
     def _registered(self):
-        return {entry["name"] for entry in self.plant.call_json(".retick.services") if entry["is_up"]}
+        return {entry["name"] for entry in self.tp.call_json(".retick.services") if entry["is_up"]}
 
     def _tiers(self):
         lists = {"rdb": "rdb_process_list", "hdb": "hdb_process_list", "ihdb": "intraday_hdb_process_list"}
@@ -87,15 +87,15 @@ class System:
         """Publish trades, or that many more of them, and wait until the RDB has them."""
         if isinstance(rows, int):
             rows = trades(range(self._row_count, self._row_count + rows), ("B", "A"))
-        self.plant.publish(rows)
+        self.tp.publish(rows)
         self._row_count += len(rows)
         self._await_rdb(lambda rdb: rdb["sequences"]["trade"] == self._row_count)
 
     def roll(self):
-        self.plant.call_json(".retick.roll")
+        self.tp.call_json(".retick.roll")
 
     def end_day(self):
-        day = self.plant.call_json(".retick.eod", True)["day"]
+        day = self.tp.call_json(".retick.eod", True)["day"]
         self._await_rdb(lambda rdb: rdb["day"] == day)
 
     def _await_rdb(self, condition):
@@ -109,8 +109,8 @@ class System:
 
 @contextmanager
 def system_thread(folder, clock):
-    with plant_thread(folder, clock=clock, intraday_tables=["trade"]) as plant:
-        system = System(folder, plant)
+    with tickerplant_thread(folder, clock=clock, intraday_tables=["trade"]) as tp:
+        system = System(folder, tp)
         try:
             for name in ("hdb", "ihdb", "rdb", "gw"):
                 system.start(name)
@@ -149,7 +149,7 @@ class StockHdb(ServerContext):
 
 
 @contextmanager
-def stock_hdb(command="\\l .", on_reload=lambda: None):
+def kdb_tick_hdb(command="\\l .", on_reload=lambda: None):
     hdb, loop = StockHdb(command, on_reload), asyncio.new_event_loop()
     server = loop.run_until_complete(asyncio.start_server(partial(handle_connection, hdb), "127.0.0.1", 0))
     hdb.address = Address("127.0.0.1", server.sockets[0].getsockname()[1])

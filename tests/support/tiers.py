@@ -7,10 +7,10 @@ from hdb.process import saved_service
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.commands import wait_until
+from tickcore.ipc.auth.login import ANONYMOUS
 from tickcore.ipc.client import Client
-from tickcore.ipc.login import ANONYMOUS
-from tickcore.tiers import HOLDINGS, QUERY, Holdings, cut_text
-from tickcore.values import string
+from tickcore.protocol.coverage import HOLDINGS, QUERY, Coverage, cut_text
+from tickcore.q.values import string
 
 
 class TierClient(Client):
@@ -20,8 +20,8 @@ class TierClient(Client):
     def status(self):
         return self.call_json(".retick.status")
 
-    def holdings(self):
-        return Holdings.from_json(self.call_json(HOLDINGS))
+    def coverage(self):
+        return Coverage.from_json(self.call_json(HOLDINGS))
 
     def sizes(self, cut=None, where=""):
         query = string(f"select size from trade {where}")

@@ -11,12 +11,12 @@ from typing import Any
 from tests.support.needs import odbc
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import call_of
-from tickcore.qtypes import QType
-from tickcore.values import NIL, Table, string, symbol, symbols, vector
-from tickerplant.esp.iqloader import loader
-from tickerplant.esp.iqloader.config import read_config
-from tickerplant.esp.iqloader.options import Options
-from tickerplant.esp.server import Server
+from tickcore.q.qtypes import QType
+from tickcore.q.values import NIL, Table, string, symbol, symbols, vector
+from tickesp.iqloader import loader
+from tickesp.iqloader.config import read_config
+from tickesp.iqloader.options import Options
+from tickesp.server import EspServer
 
 SCHEMA_TEXT = """\
 trade:([]time:`timespan$();sym:`symbol$();price:`float$();size:`long$())
@@ -24,16 +24,16 @@ book:([sym:`symbol$()]size:`long$();note:())
 """
 
 
-def change(plant, *changes):
+def change(tp, *changes):
     """Each change to `book` is an opcode, a sym, a size and perhaps a note."""
     ops, syms, sizes, notes = zip(*((*each, "")[:4] for each in changes), strict=True)
     rows = [symbols(syms), vector(QType.LONG, sizes), [string(note) for note in notes]]
-    publish(plant, "book", rows, "".join(ops))
+    publish(tp, "book", rows, "".join(ops))
 
 
-def publish(plant, stream, rows, ops):
+def publish(tp, stream, rows, ops):
     columns = [*rows.columns.values()] if isinstance(rows, Table) else rows
-    with Client(plant.address) as client:
+    with Client(tp.address) as client:
         client.request(call_of(".retick.publish", symbol(stream), columns, string(ops), NIL))
 
 
@@ -58,9 +58,9 @@ class Warehouse:
         path.write_text(f"<PlatformArchive>{body}</PlatformArchive>")
         return path
 
-    def archive(self, plant, *streams, archive="", stop=None, **options):
+    def archive(self, tp, *streams, archive="", stop=None, **options):
         config = read_config(self.configure(*streams, archive=archive))
-        return loader.archive(config, Server((plant.address,)), Options(**options), stop or threading.Event())
+        return loader.archive(config, EspServer((tp.address,)), Options(**options), stop or threading.Event())
 
 
 def duckdb_warehouse(folder):

@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 
+from retick.demo.market import SCHEMA
 from tests.support.strategies import ATOM_TYPES, tables
 from tickcore.arrow import column_from_arrow, column_to_arrow, from_arrow, to_arrow
 from tickcore.errors import DataError
-from tickcore.generate import SCHEMA
-from tickcore.qtypes import QType
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Mixed, Table, vector
 from tickcore.text.constants import evaluate
-from tickcore.values import Mixed, Table, vector
 
 WIDER_THAN_ARROW = {QType.TIMESTAMP, QType.MONTH, QType.DATE, QType.DATETIME}
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from tickcore.errors import DataError
-from tickcore.kxzipped import Compression, ZippedFile, ZippedStream, ZippedWriter
+from tickcore.q.kxzipped import Compression, ZippedFile, ZippedStream, ZippedWriter
 
 PLAIN = b"tick " * 40_000 + random.Random(0).randbytes(200_000)
 

@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tickcore import parameters as p
-from tickcore.analytics import AnalyticError, load_analytic
+from tickcore.config import parameters as p
+from tickcore.config.analytics import AnalyticError, load_analytic
 from tickcore.errors import UsageError
 
 

@@ -3,15 +3,15 @@ import logging
 import pytest
 from hypothesis import given
 
+from retick.demo.market import SCHEMA
 from tests.support.strategies import VALUES
 from tests.tickcore.test_wire import vectors_in
-from tickcore import wire
 from tickcore.errors import DataError, UsageError
-from tickcore.generate import SCHEMA
+from tickcore.q import wire
+from tickcore.q.values import Atom, Symbols, Vector
 from tickcore.text.constants import evaluate
 from tickcore.text.display import literal, render
 from tickcore.text.schema_file import format_schema, read_schema
-from tickcore.values import Atom, Symbols, Vector
 
 
 def test_literals_read_as_kdb_reads_them_and_print_back(corpus):

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.strategies import VALUES, columns
-from tickcore import _compress, wire
-from tickcore.columns import concat
 from tickcore.errors import DataError, LimitError, QError
-from tickcore.qtypes import QType
-from tickcore.values import Atom, Dictionary, Lambda, Table, long, string, symbol, symbols, vector
+from tickcore.q import _compress, wire
+from tickcore.q.columns import concat
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Atom, Dictionary, Lambda, Table, long, string, symbol, symbols, vector
 
 
 def vectors_in(path):

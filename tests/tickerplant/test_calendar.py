@@ -6,9 +6,9 @@ import time
 import pytest
 
 from tests.support.clock import FakeClock
-from tests.support.plant import plant_parameters
-from tickcore.subscriber.events import DayEnd
-from tickerplant.plant import Plant
+from tests.support.tickerplant import tickerplant_parameters
+from tickcore.protocol.events import DayEnd
+from tickerplant.core import TickerplantCore
 
 NEW_YORK = "America/New_York"
 
@@ -16,14 +16,14 @@ NEW_YORK = "America/New_York"
 def crossings(folder, start, hours, step_s=600, **parameters):
     """When each boundary was crossed, to the step, and the name of what it ended."""
     clock, seen = FakeClock(start), []
-    with Plant(plant_parameters(folder, **parameters), clock=clock) as plant:
+    with TickerplantCore(tickerplant_parameters(folder, **parameters), clock=clock) as tp:
         for _ in range(round(hours * 3600 / step_s)):
             clock.sleep(step_s)
-            if boundary := plant.due():
+            if boundary := tp.due():
                 ended = f"{boundary.day}" if isinstance(boundary, DayEnd) else f"_{boundary.interval - 1}"
                 now = datetime.datetime.fromtimestamp(clock.now_ns() // 10**9, datetime.UTC)
                 seen.append((f"{now:%m-%d %H:%M:%S}", ended))
-                plant.cross(boundary)
+                tp.cross(boundary)
     return seen
 
 
@@ -71,12 +71,12 @@ def test_rolls_are_shifted_by_the_offset(tmp_path, offset, times):
 
 def test_a_clock_that_jumps_ends_the_old_day_once_and_reopens_none(tmp_path):
     clock = FakeClock()
-    with Plant(plant_parameters(tmp_path), clock=clock) as plant:
+    with TickerplantCore(tickerplant_parameters(tmp_path), clock=clock) as tp:
         clock.set("2024-01-05T00:00:02Z")
-        plant.cross(plant.due())
-        assert plant.due() is None
+        tp.cross(tp.due())
+        assert tp.due() is None
         clock.set("2024-01-04T23:59:57Z")
-        assert plant.due() is None
-    with Plant(plant_parameters(tmp_path), clock=clock) as plant:
-        assert plant.logbook.day == datetime.date(2024, 1, 5)
+        assert tp.due() is None
+    with TickerplantCore(tickerplant_parameters(tmp_path), clock=clock) as tp:
+        assert tp.log_set.day == datetime.date(2024, 1, 5)
     assert sorted(log.name for log in (tmp_path / "logs").glob("sym*")) == ["sym2024.01.02", "sym2024.01.05"]

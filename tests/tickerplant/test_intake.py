@@ -3,24 +3,24 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.plant import plant_parameters, trades
 from tests.support.strategies import VALUES, tables
-from tickcore import wire
-from tickcore.columns import concat_tables, rows_of_syms
-from tickcore.ipc.frames import FrameReader, Kind, call_of, frame
-from tickcore.schema import TableSchema
-from tickcore.values import Mixed, Table, symbol, symbols
-from tickerplant._chunks import Layout, View
-from tickerplant._intake import Intake
-from tickerplant.plant import Plant
+from tests.support.tickerplant import tickerplant_parameters, trades
+from tickcore.ipc.frames import FrameReader, MessageKind, call_of, frame
+from tickcore.q import wire
+from tickcore.q.columns import concat_tables, rows_of_syms
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Mixed, Table, symbol, symbols
+from tickerplant.core import TickerplantCore
+from tickerplant.ingest._chunks import TableLayout, View
+from tickerplant.ingest._intake import Intake
 
 
 def intake_for(rows, include_columns=False):
-    return Intake([Layout(TableSchema.of("t", rows), 0, False)], include_columns)
+    return Intake([TableLayout(TableSchema.of("t", rows), 0, False)], include_columns)
 
 
 def update(data):
-    return frame(Kind.ASYNC, call_of(".u.upd", symbol("t"), data))
+    return frame(MessageKind.ASYNC, call_of(".u.upd", symbol("t"), data))
 
 
 def published(chunks, syms=None):
@@ -77,7 +77,7 @@ def test_a_message_with_any_byte_changed_is_left_or_logged_soundly():
 @given(VALUES)
 def test_other_values_are_left_for_the_slow_path(value):
     intake = intake_for(trades([]))
-    assert intake.take_frames(update([value, value]) + frame(Kind.ASYNC, value)) == 0
+    assert intake.take_frames(update([value, value]) + frame(MessageKind.ASYNC, value)) == 0
     assert intake.drain() == []
 
 
@@ -85,11 +85,11 @@ def test_a_message_with_any_byte_changed_is_left_or_converted_soundly(tmp_path):
     schema = "t:([]time:0#0Nn;sym:`$();price:0#0e;size:0#0i;note:())"
     rows = Table(trades([1, 2], "AB").columns | {"note": Mixed([symbol("x"), [symbols("yz"), trades([1])]])})
     taken_count = 0
-    with Plant(plant_parameters(tmp_path, schema)) as plant:
+    with TickerplantCore(tickerplant_parameters(tmp_path, schema)) as tp:
         for message in map(update, (rows, [list(column) for column in rows.columns.values()][1:])):
             for at in range(len(message)):
                 for byte in (0, 1, 11, 98, 128, 245):
-                    _, chunks = plant.validator.take_frames(message[:at] + bytes([byte]) + message[at + 1 :])
+                    _, chunks = tp.validator.take_frames(message[:at] + bytes([byte]) + message[at + 1 :])
                     taken_count += len(chunks)
                     assert [len(table) for table in published(chunks)] == [2] * len(chunks)
     assert taken_count

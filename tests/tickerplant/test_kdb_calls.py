@@ -8,14 +8,14 @@ import pytest
 from tests.support.clock import FakeClock
 from tests.support.commands import wait_until
 from tests.support.logs import batches_of
-from tests.support.plant import plant_thread, trades
+from tests.support.tickerplant import tickerplant_thread, trades
+from tickcore.client.publisher import Publisher
 from tickcore.errors import QError
 from tickcore.ipc.client import Client
-from tickcore.log.reader import LogReader
-from tickcore.log.sources import schema_of
-from tickcore.publisher import Publisher
-from tickcore.qtypes import Attribute, QType
-from tickcore.values import NIL, Lambda, date, long, string, symbol, symbols, text_of
+from tickcore.log.read.reader import LogReader
+from tickcore.log.read.sources import schema_of
+from tickcore.q.qtypes import Attribute, QType
+from tickcore.q.values import NIL, Lambda, date, long, string, symbol, symbols, text_of
 
 ALL = symbol("")
 D = datetime.date(2024, 1, 2)
@@ -31,17 +31,17 @@ WITH_LOG = [
 
 @pytest.fixture
 def daily(tmp_path):
-    with plant_thread(tmp_path, clock=FakeClock()) as plant, Client(plant.address) as client:
-        yield plant, client
+    with tickerplant_thread(tmp_path, clock=FakeClock()) as tp, Client(tp.address) as client:
+        yield tp, client
 
 
 @pytest.fixture
 def hourly(tmp_path):
     with (
-        plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as plant,
-        Client(plant.address) as client,
+        tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as tp,
+        Client(tp.address) as client,
     ):
-        yield plant, client
+        yield tp, client
 
 
 def replayed(count, file):
@@ -63,10 +63,10 @@ def fields(dictionary):
 
 @pytest.mark.parametrize("request_", WITH_LOG)
 def test_an_rdb_gets_schemas_and_a_log_position_in_one_step(daily, request_):
-    plant, client = daily
-    plant.publish(trades([1, 2]))
+    tp, client = daily
+    tp.publish(trades([1, 2]))
     pairs, (count, file) = client.request(request_)
-    plant.publish(trades([3]))
+    tp.publish(trades([3]))
     assert [text_of(name) for name, _ in pairs] == ["trade", "quote"]
     assert pairs[0][1]["sym"].attribute is Attribute.GROUPED
     assert replayed(count, file) == [1, 2]
@@ -74,20 +74,20 @@ def test_an_rdb_gets_schemas_and_a_log_position_in_one_step(daily, request_):
 
 
 def test_an_empty_list_of_syms_subscribes_to_none(daily):
-    plant, client = daily
+    tp, client = daily
     client.call(".u.sub", symbol("trade"), symbols([]))
-    plant.publish(trades([1]))
+    tp.publish(trades([1]))
     client.call(".u.sub", symbol("trade"), ALL)
-    plant.publish(trades([2]))
+    tp.publish(trades([2]))
     assert pushed(client) == trades([2])
 
 
 @pytest.mark.parametrize("request_", [*WITH_LOG, string("`.u `i`L")])
 def test_a_request_for_one_log_is_refused_when_there_are_interval_logs(hourly, request_):
-    plant, client = hourly
+    tp, client = hourly
     with pytest.raises(QError, match="interval logs"):
         client.request(request_)
-    assert plant.status()["subscribers"] == []
+    assert tp.status()["subscribers"] == []
 
 
 @pytest.mark.parametrize(
@@ -105,20 +105,20 @@ def test_a_request_for_one_log_is_refused_when_there_are_interval_logs(hourly, r
     ],
 )
 def test_each_way_to_subscribe_gets_its_rows(daily, request_, sizes):
-    plant, client = daily
+    tp, client = daily
     client.request(request_)
-    plant.publish(trades([1, 2, 3], "ABC"))
+    tp.publish(trades([1, 2, 3], "ABC"))
     assert pushed(client)["size"].data.tolist() == sizes
 
 
 def test_subscribing_again_replaces_the_filter_and_empty_batches_are_not_sent(daily):
-    plant, client = daily
+    tp, client = daily
     name, empty = client.call(".u.sub", symbol("trade"), symbol("A"))
     assert (name, len(empty)) == (symbol("trade"), 0)
     client.send([string(".u.sub"), symbol("trade"), symbol("B")])
     assert fields(client.request(string(".u.w")))["trade"][0][1] == symbols("B")
-    plant.publish(trades([1], "A"))
-    plant.publish(trades([2], "B"))
+    tp.publish(trades([1], "A"))
+    tp.publish(trades([2], "B"))
     assert pushed(client) == trades([2], "B")
 
 
@@ -131,34 +131,34 @@ def test_an_unknown_table_is_an_error_of_its_name_and_other_requests_list_what_i
 
 
 def test_the_variables_that_support_staff_type(daily):
-    plant, client = daily
-    plant.publish(trades([1]))
+    tp, client = daily
+    tp.publish(trades([1]))
     values = [client.request(string(f".u.{name}")) for name in "iLdt"]
-    assert values == [long(1), symbol(f":{plant.logs}/sym2024.01.02"), date(D), symbols(["trade", "quote"])]
+    assert values == [long(1), symbol(f":{tp.logs}/sym2024.01.02"), date(D), symbols(["trade", "quote"])]
 
 
 def test_subscribing_with_a_batch_pending_gives_each_row_once(tmp_path):
-    with plant_thread(tmp_path, pub_freq=60_000) as plant, Client(plant.address) as early:
+    with tickerplant_thread(tmp_path, pub_freq=60_000) as tp, Client(tp.address) as early:
         early.call(".u.sub", ALL, ALL)
-        plant.publish(trades([1]))
-        plant.publish(trades([2]))
-        with Client(plant.address) as late:
+        tp.publish(trades([1]))
+        tp.publish(trades([2]))
+        with Client(tp.address) as late:
             _, position = late.request(WITH_LOG[0])
-            plant.publish(trades([3]))
-            plant.call_json(".retick.eod")
+            tp.publish(trades([3]))
+            tp.call_json(".retick.eod")
             assert (replayed(*position), pushed(late)) == ([1, 2], trades([3]))
         assert [pushed(early), pushed(early)] == [trades([1, 2]), trades([3])]
 
 
 def test_the_day_ends_once_for_subscribers_even_if_it_was_ended_early(tmp_path):
     clock = FakeClock()
-    with plant_thread(tmp_path, clock=clock) as plant, Client(plant.address) as client:
+    with tickerplant_thread(tmp_path, clock=clock) as tp, Client(tp.address) as client:
         client.call(".u.sub", ALL, ALL)
-        plant.call_json(".retick.eod")
+        tp.call_json(".retick.eod")
         with pytest.raises(QError, match="--force"):
-            plant.call_json(".retick.eod")
+            tp.call_json(".retick.eod")
         clock.set("2024-01-03T00:00:01Z")
-        plant.publish(trades([1]))
+        tp.publish(trades([1]))
         clock.set("2024-01-04T00:00:00Z")
         assert client.receive_frame(30).value() == [symbol(".u.end"), date(D)]
         assert pushed(client) == trades([1])
@@ -166,8 +166,8 @@ def test_the_day_ends_once_for_subscribers_even_if_it_was_ended_early(tmp_path):
 
 
 def test_torq_subscribes_to_one_daily_log_as_standard(daily):
-    plant, client = daily
-    plant.publish(trades([1, 2]))
+    tp, client = daily
+    tp.publish(trades([1, 2]))
     assert client.request(TPTYPE) == symbol("standard")
     tables = client.request([Lambda("{key `.u.w}"), ALL])
     subscribe = (
@@ -179,19 +179,19 @@ def test_torq_subscribes_to_one_daily_log_as_standard(daily):
 
 
 def test_torq_subscribes_to_interval_logs_as_segmented(hourly):
-    plant, client = hourly
-    plant.publish(trades([1]))
-    plant.call_json(".retick.roll")
-    plant.publish(trades([2]))
+    tp, client = hourly
+    tp.publish(trades([1]))
+    tp.call_json(".retick.roll")
+    tp.publish(trades([2]))
     assert client.request(TPTYPE) == symbol("segmented")
     tables = client.request(symbols(["tablelist", ""]))
     details = fields(client.request([symbol("subdetails"), tables, ALL]))
-    plant.publish(trades([3]))
+    tp.publish(trades([3]))
     assert list(details) == ["schemalist", "logfilelist", "rowcounts", "date", "logdir"]
     assert [count.value for count, _ in details["logfilelist"]] == [0, QType.LONG.infinity, 1]
     assert [size for log in details["logfilelist"][1:] for size in replayed(*log)] == [1, 2]
-    plant.call_json(".retick.roll")
-    plant.call_json(".retick.eod")
+    tp.call_json(".retick.roll")
+    tp.call_json(".retick.eod")
     assert pushed(client) == trades([3])
     assert client.receive_frame(30).value()[0] == symbol("endofperiod")
     function, day, about = client.receive_frame(30).value()
@@ -200,11 +200,11 @@ def test_torq_subscribes_to_interval_logs_as_segmented(hourly):
 
 
 def test_torq_filters_by_a_where_clause_and_columns(daily):
-    plant, client = daily
+    tp, client = daily
     with pytest.raises(QError, match="volume"):
         client.call(".ps.subtablefiltered", string("trade"), string("volume>1"), string(""))
     client.call(".ps.subtablefiltered", string("trade"), string("size>1,sym=`A"), string("sym,size"))
-    plant.publish(trades([1, 2, 3], "AB"))
+    tp.publish(trades([1, 2, 3], "AB"))
     assert pushed(client) == trades([3]).select(["sym", "size"])
 
 
@@ -213,9 +213,9 @@ def test_a_subscriber_that_never_reads_is_warned_about_then_cut_and_the_other_lo
     rows = trades(range(40_000))
     limits = {"consumer_alert_size": 4 << 20, "consumer_disconnect_size": 16 << 20}
     with (
-        plant_thread(tmp_path, **limits) as plant,
-        Client(plant.address) as stuck,
-        Client(plant.address) as good,
+        tickerplant_thread(tmp_path, **limits) as tp,
+        Client(tp.address) as stuck,
+        Client(tp.address) as good,
     ):
         stuck.call(".u.sub", ALL, ALL)
         good.call(".u.sub", ALL, ALL)
@@ -224,8 +224,8 @@ def test_a_subscriber_that_never_reads_is_warned_about_then_cut_and_the_other_lo
             Publisher(good).publish("trade", rows, wait=False)
             assert len(pushed(good)) == len(rows)
             most_queued = max(most_queued, good.call_json(".retick.status")["queued_bytes"])
-        wait_until(lambda: len(plant.status()["subscribers"]) == 1)
-    for log in plant.logs.glob("sym*"):
+        wait_until(lambda: len(tp.status()["subscribers"]) == 1)
+    for log in tp.logs.glob("sym*"):
         log.unlink()
     assert 4 << 20 < most_queued < 18 << 20
     assert caplog.text.index("is slow") < caplog.text.index("over consumerDisconnectSize")

@@ -10,18 +10,18 @@ import retick
 from tests.support import commands
 from tests.support.commands import wait_until
 from tests.support.logs import batches_of
-from tests.support.plant import logged, plant_thread, take_until
-from tickcore.fs import File, FileSystem
+from tests.support.tickerplant import logged, take_until, tickerplant_thread
+from tickcore.client.publisher import Publisher
+from tickcore.client.subscriber import Subscriber
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
+from tickcore.ipc.frames import MessageKind, call_of, frame
 from tickcore.log.names import find_logs
-from tickcore.log.reader import LogReader
-from tickcore.log.sources import schema_of
-from tickcore.publisher import Publisher
-from tickcore.qtypes import QType
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import Batch, CaughtUp, Interleaved, Position, Request
-from tickcore.values import Atom, string, symbol, text_of
+from tickcore.log.read.reader import LogReader
+from tickcore.log.read.sources import schema_of
+from tickcore.protocol.events import Batch, CaughtUp, Interleaved, Position, Request
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Atom, string, symbol, text_of
+from tickcore.system.fs import File, FileSystem
 
 SCHEMA = """\
 trade:([]time:`timespan$();sym:`symbol$();size:`long$();note:())
@@ -40,11 +40,13 @@ def send(client, qtypes=(QType.LONG,)):
         (table, [symbol("BA"[size % 3 == 0]), Atom(qtype, size), string("x" * (size % 4))])
         for (table, size), qtype in zip(SENT, itertools.cycle(qtypes))
     ]
-    client.write(b"".join(frame(Kind.ASYNC, call_of(".u.upd", symbol(table), row)) for table, row in rows))
+    client.write(
+        b"".join(frame(MessageKind.ASYNC, call_of(".u.upd", symbol(table), row)) for table, row in rows)
+    )
 
 
-def publish(plant, qtypes=(QType.LONG,)):
-    with Client(plant.address) as client:
+def publish(tp, qtypes=(QType.LONG,)):
+    with Client(tp.address) as client:
         send(client, qtypes)
         assert Publisher(client).flush() == 0
 
@@ -68,13 +70,13 @@ def runs_of(arrived):
         yield Batch(whole.table, whole.rows.take(rows), start, end, whole.day, sequences)
 
 
-def in_log(plant):
-    [log] = find_logs([plant.logs])
+def in_log(tp):
+    [log] = find_logs([tp.logs])
     return rows_in(batches_of(LogReader(schema_of([log])), log))
 
 
-def wait_for_all(plant):
-    wait_until(lambda: sum(plant.status()["synced"].values()) == len(SENT), "every row")
+def wait_for_all(tp):
+    wait_until(lambda: sum(tp.status()["synced"].values()) == len(SENT), "every row")
 
 
 @pytest.mark.parametrize("qtypes", TYPES.values(), ids=TYPES)
@@ -82,14 +84,14 @@ def wait_for_all(plant):
 @pytest.mark.parametrize("intraday_tables", [[], ["trade"]])
 def test_live_subscribers_get_rows_as_they_were_published(tmp_path, qtypes, pub_freq, intraday_tables):
     with (
-        plant_thread(tmp_path, SCHEMA, pub_freq=pub_freq, intraday_tables=intraday_tables) as plant,
-        Client(plant.address) as kdb,
-        Subscriber([plant.address], Request(batching="interleaved")) as ours,
+        tickerplant_thread(tmp_path, SCHEMA, pub_freq=pub_freq, intraday_tables=intraday_tables) as tp,
+        Client(tp.address) as kdb,
+        Subscriber([tp.address], Request(batching="interleaved")) as ours,
     ):
         kdb.request(call_of(".u.sub", symbol(""), symbol("")))
         events = iter(ours)
         take_until(events, CaughtUp)
-        publish(plant, qtypes)
+        publish(tp, qtypes)
         assert rows_in(batches_until(events, len(SENT))) == SENT
         pushed = []
         while len(pushed) < len(SENT):
@@ -98,23 +100,23 @@ def test_live_subscribers_get_rows_as_they_were_published(tmp_path, qtypes, pub_
             assert list(rows["note"]) == [string("x" * (size % 4)) for size in rows["size"].data.tolist()]
         assert pushed == SENT
     for table in ("trade", "quote"):
-        assert logged(plant.logs, table) == [size for name, size in SENT if name == table]
-    assert intraday_tables or in_log(plant) == SENT
+        assert logged(tp.logs, table) == [size for name, size in SENT if name == table]
+    assert intraday_tables or in_log(tp) == SENT
 
 
-@pytest.mark.parametrize("as_stock", [False, True])
+@pytest.mark.parametrize("as_kdb_tick", [False, True])
 @pytest.mark.parametrize("is_live", [False, True])
 @pytest.mark.parametrize("syms", [(), ("A",)])
-def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, as_stock, is_live, syms):
+def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, as_kdb_tick, is_live, syms):
     request = Request(syms=syms, start="today", batching="interleaved")
     with (
-        plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant,
-        Subscriber([plant.address], request, as_stock=as_stock) as subscriber,
+        tickerplant_thread(tmp_path, SCHEMA, intraday_tables=[]) as tp,
+        Subscriber([tp.address], request, as_kdb_tick=as_kdb_tick) as subscriber,
     ):
         events = iter(subscriber)
         if is_live:
             take_until(events, CaughtUp)
-        publish(plant)
+        publish(tp)
         batches = batches_until(events, len(SENT))
     assert rows_in(batches) == [(table, size) for table, size in SENT if not syms or size % 3 == 0]
     reached = {"trade": 0, "quote": 0}
@@ -127,22 +129,22 @@ def test_batches_in_order_number_their_rows_and_cover_every_sequence(tmp_path, a
         reached[batch.table] = batch.end
 
 
-@pytest.mark.parametrize("as_stock", [False, True])
-def test_catching_up_keeps_order_from_any_rows(tmp_path, as_stock):
+@pytest.mark.parametrize("as_kdb_tick", [False, True])
+def test_catching_up_keeps_order_from_any_rows(tmp_path, as_kdb_tick):
     starts = {"trade": 7, "quote": 31}
     skipped = {row for table, count in starts.items() for row in [r for r in SENT if r[0] == table][:count]}
     request = Request(resume=Position(starts), batching="interleaved")
-    with plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant:
-        publish(plant)
-        with Subscriber([plant.address], request, as_stock=as_stock) as subscriber:
+    with tickerplant_thread(tmp_path, SCHEMA, intraday_tables=[]) as tp:
+        publish(tp)
+        with Subscriber([tp.address], request, as_kdb_tick=as_kdb_tick) as subscriber:
             batches = batches_until(iter(subscriber), len(SENT) - len(skipped))
     assert rows_in(batches) == [row for row in SENT if row not in skipped]
 
 
 def test_a_subscriber_that_does_not_ask_for_order_gets_one_batch_a_table(tmp_path):
-    with plant_thread(tmp_path, SCHEMA) as plant:
-        publish(plant)
-        with Subscriber([plant.address], Request(start="today")) as subscriber:
+    with tickerplant_thread(tmp_path, SCHEMA) as tp:
+        publish(tp)
+        with Subscriber([tp.address], Request(start="today")) as subscriber:
             batches = batches_until(iter(subscriber), len(SENT))
     assert [batch.table for batch in batches] == ["trade", "quote"]
 
@@ -150,10 +152,12 @@ def test_a_subscriber_that_does_not_ask_for_order_gets_one_batch_a_table(tmp_pat
 @pytest.mark.parametrize("link", ["primary", "tickerplant"])
 @pytest.mark.parametrize("is_live", [False, True])
 def test_a_spare_and_a_chain_log_rows_in_their_upstreams_order(tmp_path, link, is_live):
-    with plant_thread(tmp_path / "a", SCHEMA, intraday_tables=[]) as upstream:
+    with tickerplant_thread(tmp_path / "a", SCHEMA, intraday_tables=[]) as upstream:
         if not is_live:
             publish(upstream)
-        with plant_thread(tmp_path / "b", SCHEMA, intraday_tables=[], **{link: upstream.port}) as follower:
+        with tickerplant_thread(
+            tmp_path / "b", SCHEMA, intraday_tables=[], **{link: upstream.port}
+        ) as follower:
             if is_live:
                 wait_until(lambda: any(each["is_live"] for each in upstream.status()["subscribers"]))
                 publish(upstream)
@@ -165,8 +169,8 @@ def test_python_subscriptions_are_in_order_and_resume_between_any_two_batches(tm
     def rows_of(batch):
         return [(batch.schema.metadata[b"table"].decode(), size) for size in batch["size"].to_pylist()]
 
-    with plant_thread(tmp_path, SCHEMA) as plant, retick.connect(plant.port) as connection:
-        publish(plant)
+    with tickerplant_thread(tmp_path, SCHEMA) as tp, retick.connect(tp.port) as connection:
+        publish(tp)
         received, start = [], "today"
         while len(received) < len(SENT):
             with connection.subscribe(start=start, timeout_s=30) as subscription:
@@ -200,28 +204,28 @@ class FullLog(File):
 def test_when_only_one_log_takes_its_rows_each_is_still_logged_and_published_once(tmp_path):
     disk = FullIntervalLog()
     with (
-        plant_thread(tmp_path, SCHEMA, fs=disk, intraday_tables=["trade"], retry_interval=10) as plant,
-        Client(plant.address) as client,
-        Subscriber([plant.address], Request(batching="interleaved")) as subscriber,
+        tickerplant_thread(tmp_path, SCHEMA, fs=disk, intraday_tables=["trade"], retry_interval=10) as tp,
+        Client(tp.address) as client,
+        Subscriber([tp.address], Request(batching="interleaved")) as subscriber,
     ):
         events = iter(subscriber)
         take_until(events, CaughtUp)
         disk.is_full = True
         send(client)
-        wait_until(lambda: plant.status()["problems"], "the failed write")
+        wait_until(lambda: tp.status()["problems"], "the failed write")
         disk.is_full = False
         received = rows_in(batches_until(events, len(SENT)))
     for table in ("trade", "quote"):
         expected = [size for name, size in SENT if name == table]
-        assert logged(plant.logs, table) == [size for name, size in received if name == table] == expected
+        assert logged(tp.logs, table) == [size for name, size in received if name == table] == expected
 
 
 @pytest.mark.parametrize("row_limit", [123, len(SENT)])
 def test_esp_subscribe_writes_rows_as_they_were_published(tmp_path, row_limit):
-    with plant_thread(tmp_path, SCHEMA, intraday_tables=[]) as plant:
-        publish(plant)
+    with tickerplant_thread(tmp_path, SCHEMA, intraday_tables=[]) as tp:
+        publish(tp)
         done = commands.retick(
-            "subscribe", "-p", str(plant.port), "-d", ",", "--from", "today", "--count", str(row_limit)
+            "subscribe", "-p", str(tp.port), "-d", ",", "--from", "today", "--count", str(row_limit)
         )
     fields = [line.split(",") for line in done.stdout.splitlines()]
     assert [(line[0], int(line[4])) for line in fields] == SENT[:row_limit]

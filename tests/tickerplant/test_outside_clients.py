@@ -9,12 +9,12 @@ from contextlib import ExitStack, suppress
 
 import retick as retick_api
 from tests.support.commands import retick, wait_until
-from tests.support.plant import logged, plant_process, trades
+from tests.support.tickerplant import logged, tickerplant_process, trades
+from tickcore.client.publisher import Publisher
 from tickcore.errors import PeerError
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
-from tickcore.publisher import Publisher
-from tickcore.values import symbol
+from tickcore.ipc.frames import MessageKind, call_of, frame
+from tickcore.q.values import symbol
 
 PYKX_FEED = """
 import datetime, numpy as np, pandas as pd, pykx as kx
@@ -90,15 +90,13 @@ def output_of(process):
 
 
 def test_what_they_publish_reaches_their_subscribers_and_recovers_exactly(tmp_path):
-    with plant_process(tmp_path) as plant:
-        subscribers = [start(script, plant.port) for script in (PYKX_SUBSCRIBER, AIOKDB_SUBSCRIBER)]
+    with tickerplant_process(tmp_path) as tp:
+        subscribers = [start(script, tp.port) for script in (PYKX_SUBSCRIBER, AIOKDB_SUBSCRIBER)]
         try:
-            wait_until(lambda: len(plant.status()["subscribers"]) == 2)
-            said = [
-                output_of(start(script, plant.port)) for script in (PYKX_FEED, AIOKDB_FEED, QROISSANT_FEED)
-            ]
-            [log] = plant.logs.glob("sym*")
-            assert "Ended" in retick("eod", f":{plant.port}").stdout
+            wait_until(lambda: len(tp.status()["subscribers"]) == 2)
+            said = [output_of(start(script, tp.port)) for script in (PYKX_FEED, AIOKDB_FEED, QROISSANT_FEED)]
+            [log] = tp.logs.glob("sym*")
+            assert "Ended" in retick("eod", f":{tp.port}").stdout
             assert [json.loads(output_of(each)) for each in subscribers] == [[2, 4, 6, 8], list(range(1, 10))]
         finally:
             for each in subscribers:
@@ -115,39 +113,39 @@ def test_every_acknowledged_row_is_logged_once_after_kills_under_load(tmp_path):
     acknowledged = []
 
     def publish(first):
-        with suppress(PeerError), Client(plant.address) as client:
+        with suppress(PeerError), Client(tp.address) as client:
             for size in range(first, first + 10**8, 20):
                 Publisher(client).publish("trade", trades(range(size, size + 10)), wait=False)
                 Publisher(client).publish("trade", trades(range(size + 10, size + 20)))
                 acknowledged.extend(range(size, size + 20))
 
     for life in range(3):
-        with plant_process(tmp_path, intradayTables="`trade", intradayFreq="00:00:00.100") as plant:
+        with tickerplant_process(tmp_path, intradayTables="`trade", intradayFreq="00:00:00.100") as tp:
             feeds = [threading.Thread(target=publish, args=[(4 * life + each) * 10**8]) for each in range(4)]
             for feed in feeds:
                 feed.start()
             wait_until(lambda: len(acknowledged) > 10_000 * (life + 1))  # noqa: B023
-            plant.process.kill()
+            tp.process.kill()
             for feed in feeds:
                 feed.join()
-    with plant_process(tmp_path, intradayTables="`trade") as plant:
-        row_count = plant.status()["sequences"]["trade"]
-    sizes = logged(plant.logs)
+    with tickerplant_process(tmp_path, intradayTables="`trade") as tp:
+        row_count = tp.status()["sequences"]["trade"]
+    sizes = logged(tp.logs)
     assert len(sizes) == len(set(sizes)) == row_count
     assert set(acknowledged) <= set(sizes)
 
 
 def test_bad_and_idle_connections_cost_no_row(tmp_path):
     def update(size):
-        return frame(Kind.ASYNC, call_of(".u.upd", symbol("trade"), trades([size])))
+        return frame(MessageKind.ASYNC, call_of(".u.upd", symbol("trade"), trades([size])))
 
     def connect(greeting):
-        link = links.enter_context(socket.create_connection(("127.0.0.1", plant.port), 60))
+        link = links.enter_context(socket.create_connection(("127.0.0.1", tp.port), 60))
         link.sendall(greeting)
         return link
 
     oversized, garbage = b"\1\0\0\0\xff\xff\xff\x7f", b"\x9c" * 64
-    with plant_process(tmp_path) as plant, ExitStack() as links:
+    with tickerplant_process(tmp_path) as tp, ExitStack() as links:
         for _ in range(900):
             connect(b"\3\0")
         connect(b"half a na")
@@ -157,19 +155,19 @@ def test_bad_and_idle_connections_cost_no_row(tmp_path):
             link.recv(1)
             link.sendall(update(size) + fault + update(99))
             assert link.recv(1) == b""
-        with Client(plant.address) as client:
+        with Client(tp.address) as client:
             client.write(update(2) + update(99)[:40] + bytes(len(update(99)) - 40) + update(3))
             Publisher(client).flush()
-        assert plant.status()["messages_refused_total"] == 1
-    assert logged(plant.logs) == [0, 1, 2, 3]
+        assert tp.status()["messages_refused_total"] == 1
+    assert logged(tp.logs) == [0, 1, 2, 3]
     assert "over the limit" in (tmp_path / "tp.log").read_text()
 
 
 def test_a_flipped_bit_in_a_price_is_caught(tmp_path):
-    with plant_process(tmp_path) as plant:
-        plant.publish(trades([1001]))
-        [log] = plant.logs.glob("sym*")
-        plant.call_json(".retick.eod")
+    with tickerplant_process(tmp_path) as tp:
+        tp.publish(trades([1001]))
+        [log] = tp.logs.glob("sym*")
+        tp.call_json(".retick.eod")
     retick("log", "check", log)
     data = bytearray(log.read_bytes())
     data[data.index(trades([1001])["price"].data.tobytes())] ^= 1

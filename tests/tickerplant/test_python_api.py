@@ -8,15 +8,15 @@ import pyarrow as pa
 import pytest
 
 import retick
-from retick.feed import Feed
+from retick.demo.feed import Feed
+from retick.demo.market import Market
 from tests.support import commands
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port
-from tests.support.plant import logged, plant_thread
+from tests.support.tickerplant import logged, tickerplant_thread
+from tickcore.client.publisher import Publisher
 from tickcore.errors import DataError, PeerError, QError, UsageError
-from tickcore.generate import Market
 from tickcore.ipc.client import Client
-from tickcore.publisher import Publisher
 
 COLUMNS = {"sym": ["A", "B"], "price": [1.5, None], "size": [1, 2]}
 NOON = datetime.timedelta(hours=12)
@@ -40,8 +40,8 @@ NOON = datetime.timedelta(hours=12)
 )
 def test_data_in_any_form_comes_back_as_arrow(tmp_path, data):
     with (
-        plant_thread(tmp_path, clock=FakeClock("2024-01-02T12:00Z")) as plant,
-        retick.connect(plant.port) as tp,
+        tickerplant_thread(tmp_path, clock=FakeClock("2024-01-02T12:00Z")) as tickerplant,
+        retick.connect(tickerplant.port) as tp,
     ):
         subscription = tp.subscribe("trade")
         tp.publish("trade", data)
@@ -51,7 +51,7 @@ def test_data_in_any_form_comes_back_as_arrow(tmp_path, data):
 
 
 def test_mistakes_are_explained_and_log_nothing(tmp_path):
-    with plant_thread(tmp_path) as plant, retick.connect(f":{plant.port}") as tp:
+    with tickerplant_thread(tmp_path) as tickerplant, retick.connect(f":{tickerplant.port}") as tp:
         with pytest.raises(UsageError, match="no table trades"):
             tp.publish("trades", COLUMNS)
         with pytest.raises(DataError, match="column size"):
@@ -68,12 +68,12 @@ def test_mistakes_are_explained_and_log_nothing(tmp_path):
             tp.subscribe(start={"trades": 0})
         with pytest.raises(UsageError, match="a day or a sequence number"):
             tp.subscribe(start=1.5)
-    assert logged(plant.logs) == []
+    assert logged(tickerplant.logs) == []
 
 
 def test_a_subscription_outlives_the_tickerplant_and_can_be_resumed(tmp_path):
     port = free_port()
-    with plant_thread(tmp_path, port=port):
+    with tickerplant_thread(tmp_path, port=port):
         tp = retick.connect(port)
         tp.publish("trade", ("A", 1.5, 1))
         subscription = tp.subscribe("trade", "A", start=0)
@@ -81,7 +81,7 @@ def test_a_subscription_outlives_the_tickerplant_and_can_be_resumed(tmp_path):
         position = subscription.position
     with pytest.raises(PeerError):
         tp.publish("trade", ("A", 1.5, 9))
-    with plant_thread(tmp_path, port=port):
+    with tickerplant_thread(tmp_path, port=port):
         tp.publish("trade", [("B", 1.5, 2), ("A", 1.5, 3)])
         assert next(subscription)["size"].to_pylist() == [3]
         assert next(tp.subscribe("trade", start=position))["size"].to_pylist() == [2, 3]
@@ -91,26 +91,28 @@ def test_a_subscription_outlives_the_tickerplant_and_can_be_resumed(tmp_path):
 
 def test_the_feed_keeps_its_rate(tmp_path):
     clock = FakeClock()
-    with plant_thread(tmp_path) as plant, Client(plant.address) as client:
+    with tickerplant_thread(tmp_path) as tickerplant, Client(tickerplant.address) as client:
         feed = Feed(Publisher(client), Market(), clock)
         feed.run(rate=2000, row_limit=1000)
         assert feed.publisher.flush() == 0
-        assert plant.status()["sequences"] == {"trade": 200, "quote": 800}
+        assert tickerplant.status()["sequences"] == {"trade": 200, "quote": 800}
     assert clock.monotonic_s() == pytest.approx(0.5, abs=0.02)
 
 
 def test_the_commands(tmp_path):
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as plant:
-        address = f":{plant.port}"
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as tickerplant:
+        address = f":{tickerplant.port}"
         assert "Published 50 rows" in commands.retick("feed", address, "--rows", 50).stdout
         assert "sym2024.01.02_0001" in commands.retick("roll", address).stdout
-        plant.call_json(".retick.eod")
+        tickerplant.call_json(".retick.eod")
         assert "--force" in commands.retick("eod", address, expect=1).stderr
         assert "now 2024.01.04" in commands.retick("eod", address, "--force").stdout
         assert "only a spare" in commands.retick("promote", address, expect=1).stderr
-        with plant_thread(tmp_path / "spare", primary=plant.port, intraday_tables=["trade"]) as spare:
+        with tickerplant_thread(
+            tmp_path / "spare", primary=tickerplant.port, intraday_tables=["trade"]
+        ) as spare:
             commands.wait_until(lambda: spare.status()["state"] == "spare")
             promoted = commands.retick("promote", f":{spare.port}")
             assert "trade 10, quote 40" in promoted.stdout
             assert "old primary was still up" in promoted.stderr
-    assert len(logged(plant.logs)) == 10
+    assert len(logged(tickerplant.logs)) == 10

@@ -6,37 +6,37 @@ import shutil
 import pytest
 
 from tests.support.clock import FakeClock
-from tests.support.plant import SCHEMA_TEXT, logged, plant_parameters, trades
+from tests.support.tickerplant import SCHEMA_TEXT, logged, tickerplant_parameters, trades
 from tickcore.errors import RetickError, UsageError
-from tickcore.fs import DISK, File, FileSystem
 from tickcore.log.sidecar import read_sidecar
-from tickerplant.plant import Plant
-from tickerplant.publication import Publication
+from tickcore.protocol.opcodes import Publication
+from tickcore.system.fs import DISK, File, FileSystem
+from tickerplant.core import TickerplantCore
 
 DAILY = "sym2024.01.02"
 
 
 def start(folder, now="2024-01-02T09:00Z", schema=SCHEMA_TEXT, fs=DISK, **parameters):
-    return Plant(plant_parameters(folder, schema, **parameters), fs, FakeClock(now))
+    return TickerplantCore(tickerplant_parameters(folder, schema, **parameters), fs, FakeClock(now))
 
 
-def log(plant, *sizes):
+def log(tp, *sizes):
     for size in sizes:
-        plant.apply("trade", Publication(trades([size])))
+        tp.apply("trade", Publication(trades([size])))
 
 
 def test_a_tail_cut_at_any_byte_is_set_aside_and_the_log_goes_on(tmp_path):
     whole = tmp_path / "whole"
-    with start(whole) as plant:
-        log(plant, 1, 2)
+    with start(whole) as tp:
+        log(tp, 1, 2)
     good = (whole / "logs" / DAILY).read_bytes()
-    third = plant.encoder.from_tables("trade", [trades([3])])[0].records
+    third = tp.encoder.from_tables("trade", [trades([3])])[0].records
     for number, tail in enumerate([*(third[:length] for length in range(1, len(third))), bytes(4096)]):
         folder = shutil.copytree(whole, tmp_path / str(number))
         (folder / "logs" / DAILY).write_bytes(good + tail)
-        with start(folder) as plant:
-            log(plant, 4)
-            assert plant.sequences()["trade"] == 3
+        with start(folder) as tp:
+            log(tp, 4)
+            assert tp.sequences()["trade"] == 3
         assert logged(folder / "logs") == [1, 2, 4]
         assert [torn.read_bytes() for torn in (folder / "logs/retick$").glob("*.torn")] == [tail]
 
@@ -50,10 +50,10 @@ def test_a_tail_cut_at_any_byte_is_set_aside_and_the_log_goes_on(tmp_path):
     ],
 )
 def test_what_ended_meanwhile_is_closed(tmp_path, now, logs):
-    with start(tmp_path, intraday_tables=["trade"]) as plant:
-        log(plant, 1)
-    with start(tmp_path, now, intraday_tables=["trade"]) as plant:
-        log(plant, 2)
+    with start(tmp_path, intraday_tables=["trade"]) as tp:
+        log(tp, 1)
+    with start(tmp_path, now, intraday_tables=["trade"]) as tp:
+        log(tp, 2)
     *closed, last = paths = sorted((tmp_path / "logs").glob("*_*"))
     assert {path.name[-7:]: logged(path) for path in paths} == logs
     assert all(read_sidecar(path).sealed for path in closed)
@@ -62,13 +62,13 @@ def test_what_ended_meanwhile_is_closed(tmp_path, now, logs):
 
 
 def test_sequence_numbers_outlive_deleted_logs(tmp_path):
-    with start(tmp_path) as plant:
-        log(plant, 1, 2)
-        plant.cross(plant.day_end())
+    with start(tmp_path) as tp:
+        log(tp, 1, 2)
+        tp.cross(tp.day_end())
     for path in [*tmp_path.glob("logs/sym*"), *tmp_path.glob("logs/retick$/*.sidecar")]:
         path.unlink()
-    with start(tmp_path) as plant:
-        assert (plant.logbook.day, plant.sequences()["trade"]) == (datetime.date(2024, 1, 3), 2)
+    with start(tmp_path) as tp:
+        assert (tp.log_set.day, tp.sequences()["trade"]) == (datetime.date(2024, 1, 3), 2)
 
 
 def test_a_second_tickerplant_on_the_same_logs_is_refused(tmp_path):
@@ -81,13 +81,13 @@ def test_a_second_tickerplant_on_the_same_logs_is_refused(tmp_path):
 
 
 def test_a_column_and_a_table_can_be_added_in_mid_day(tmp_path):
-    with start(tmp_path) as plant:
-        log(plant, 1)
+    with start(tmp_path) as tp:
+        log(tp, 1)
     wider = (
         SCHEMA_TEXT.replace("size:`long$()", "size:`long$();venue:`symbol$()") + "news:([]time:0#0Np;text:())"
     )
-    with start(tmp_path, schema=wider) as plant:
-        plant.apply("trade", Publication(plant.validator.conform("trade", trades([2]))))
+    with start(tmp_path, schema=wider) as tp:
+        tp.apply("trade", Publication(tp.validator.conform("trade", trades([2]))))
     assert logged(tmp_path / "logs") == [1, 2]
     assert logged(tmp_path / "logs", column="venue") == [b"", b""]
 
@@ -100,28 +100,28 @@ def test_a_column_and_a_table_can_be_added_in_mid_day(tmp_path):
     ],
 )
 def test_a_change_that_would_split_a_day_waits_for_the_next(tmp_path, change, message):
-    with start(tmp_path) as plant:
-        log(plant, 1)
+    with start(tmp_path) as tp:
+        log(tp, 1)
     with pytest.raises(UsageError, match=message):
         start(tmp_path, **change)
-    with start(tmp_path) as plant:
-        plant.cross(plant.day_end())
-    with start(tmp_path, **change) as plant:
-        plant.apply("trade", Publication(plant.validator.conform("trade", trades([2]))))
-        written = max(plant.logbook.mark().open_sizes)
+    with start(tmp_path) as tp:
+        tp.cross(tp.day_end())
+    with start(tmp_path, **change) as tp:
+        tp.apply("trade", Publication(tp.validator.conform("trade", trades([2]))))
+        written = max(tp.log_set.mark().open_sizes)
     assert logged(written) == [2]
 
 
 def test_a_log_that_kdb_began_today_is_continued(tmp_path):
-    with start(tmp_path / "other") as plant:
-        log(plant, 1, 2)
+    with start(tmp_path / "other") as tp:
+        log(tp, 1, 2)
     (tmp_path / "logs").mkdir()
     shutil.copy(tmp_path / "other/logs" / DAILY, tmp_path / "logs")
     with pytest.raises(UsageError, match="another tickerplant's log"):
         start(tmp_path, intraday_tables=["trade"])
-    with start(tmp_path) as plant:
-        log(plant, 3)
-        assert plant.sequences()["trade"] == 3
+    with start(tmp_path) as tp:
+        log(tp, 3)
+        assert tp.sequences()["trade"] == 3
     assert logged(tmp_path / "logs") == [1, 2, 3]
 
 
@@ -140,18 +140,18 @@ class FailingOnce(FileSystem):
 @pytest.mark.parametrize("step", range(5))
 def test_a_day_end_that_fails_at_any_step_is_finished_later(tmp_path, step, restarts):
     fs = FailingOnce()
-    plant = start(tmp_path, fs=fs, intraday_tables=["trade"])
-    log(plant, 1)
-    fs.renames_left, boundary = step, plant.day_end()
+    tp = start(tmp_path, fs=fs, intraday_tables=["trade"])
+    log(tp, 1)
+    fs.renames_left, boundary = step, tp.day_end()
     with pytest.raises(OSError, match="No space"):
-        plant.cross(boundary)
+        tp.cross(boundary)
     if restarts:
-        plant.close()
-        plant = start(tmp_path, "2024-01-03T00:00Z", intraday_tables=["trade"])
+        tp.close()
+        tp = start(tmp_path, "2024-01-03T00:00Z", intraday_tables=["trade"])
     else:
-        plant.cross(boundary)
-    with plant:
-        log(plant, 2)
+        tp.cross(boundary)
+    with tp:
+        log(tp, 2)
     assert [logged(path) for path in sorted(tmp_path.glob("logs/*_*"))] == [[1], [2]]
     assert read_sidecar(tmp_path / "logs" / f"{DAILY}_0000").sealed
     assert read_sidecar(tmp_path / "logs" / DAILY).notes["last_interval"] == 0
@@ -165,13 +165,13 @@ def test_rows_are_synced_even_if_the_sidecar_has_no_room(tmp_path, monkeypatch):
             raise OSError(28, "No space left on device", str(file.path))
         write_at(file, offset_bytes, data)
 
-    with start(tmp_path) as plant:
-        log(plant, 1)
+    with start(tmp_path) as tp:
+        log(tp, 1)
         with monkeypatch.context() as patch:
             patch.setattr(File, "write_at", no_room)
-            plant.logbook.sync()
+            tp.log_set.sync()
         assert read_sidecar(tmp_path / "logs" / DAILY).ends["trade"] == 0
-        plant.logbook.sync()
+        tp.log_set.sync()
         assert read_sidecar(tmp_path / "logs" / DAILY).ends["trade"] == 1
 
 

@@ -8,12 +8,12 @@ import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
-from tests.support.plant import SCHEMA_TEXT, plant_thread, reaches, sizes_of, take_until, trades
+from tests.support.tickerplant import SCHEMA_TEXT, reaches, sizes_of, take_until, tickerplant_thread, trades
+from tickcore.client.publisher import Publisher
+from tickcore.client.subscriber import Subscriber
 from tickcore.errors import QError, UsageError
 from tickcore.ipc.client import Client
-from tickcore.publisher import Publisher
-from tickcore.subscriber.client import Subscriber
-from tickcore.subscriber.events import (
+from tickcore.protocol.events import (
     Batch,
     CaughtUp,
     Checkpoint,
@@ -31,8 +31,8 @@ D = datetime.date(2024, 1, 2)
 NEXT = datetime.date(2024, 1, 3)
 
 
-def follow(plant, **request):
-    subscriber = Subscriber([plant.address], Request(**request))
+def follow(tp, **request):
+    subscriber = Subscriber([tp.address], Request(**request))
     return subscriber, iter(subscriber)
 
 
@@ -44,19 +44,19 @@ def outline(events):
     ]
 
 
-def two_days(plant):
-    plant.publish(trades([1, 2]))
-    plant.call_json(".retick.roll")
-    plant.publish(trades([3]))
-    plant.call_json(".retick.eod")
-    plant.publish(trades([4, 5]))
+def two_days(tp):
+    tp.publish(trades([1, 2]))
+    tp.call_json(".retick.roll")
+    tp.publish(trades([3]))
+    tp.call_json(".retick.eod")
+    tp.publish(trades([4, 5]))
 
 
 def test_catching_up_gives_the_events_that_a_live_subscriber_had(tmp_path):
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as plant:
-        _, live = follow(plant)
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as tp:
+        _, live = follow(tp)
         take_until(live, CaughtUp)
-        two_days(plant)
+        two_days(tp)
         expected = [
             (0, 2),
             Roll(D, 1, {"trade": 2}),
@@ -65,7 +65,7 @@ def test_catching_up_gives_the_events_that_a_live_subscriber_had(tmp_path):
             (3, 5),
         ]
         assert outline(take_until(live, reaches(5))) == expected
-        assert outline(take_until(follow(plant, start="oldest")[1], CaughtUp)) == expected
+        assert outline(take_until(follow(tp, start="oldest")[1], CaughtUp)) == expected
 
 
 @pytest.mark.parametrize(
@@ -78,11 +78,11 @@ def test_catching_up_gives_the_events_that_a_live_subscriber_had(tmp_path):
     ],
 )
 def test_a_subscriber_starts_at_any_row(tmp_path, request_, sizes):
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as plant:
-        two_days(plant)
-        _, events = follow(plant, **request_)
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as tp:
+        two_days(tp)
+        _, events = follow(tp, **request_)
         assert sizes_of(take_until(events, CaughtUp)) == sizes
-        plant.publish(trades([6]))
+        tp.publish(trades([6]))
         assert sizes_of(take_until(events, reaches(6))) == [6]
 
 
@@ -91,16 +91,16 @@ def test_joining_a_busy_feed_gives_each_row_once(tmp_path, options):
     row_count = 600_000
 
     def publish():
-        with Client(plant.address) as client:
+        with Client(tp.address) as client:
             for start in range(0, row_count, 500):
                 Publisher(client).publish("trade", trades(range(start, start + 500)), wait=False)
             Publisher(client).flush()
 
-    with plant_thread(tmp_path, **options) as plant:
+    with tickerplant_thread(tmp_path, **options) as tp:
         feed = threading.Thread(target=publish)
         feed.start()
-        wait_until(lambda: plant.status()["rows_total"] > row_count // 2)
-        assert sizes_of(take_until(follow(plant, start="today")[1], reaches(row_count))) == list(
+        wait_until(lambda: tp.status()["rows_total"] > row_count // 2)
+        assert sizes_of(take_until(follow(tp, start="today")[1], reaches(row_count))) == list(
             range(row_count)
         )
         feed.join()
@@ -108,12 +108,12 @@ def test_joining_a_busy_feed_gives_each_row_once(tmp_path, options):
 
 @pytest.mark.parametrize("is_live", [True, False])
 def test_filtered_batches_are_numbered_before_the_filter(tmp_path, is_live):
-    with plant_thread(tmp_path) as plant:
-        _, events = follow(plant, tables=("trade",), syms=("B",), start="today")
+    with tickerplant_thread(tmp_path) as tp:
+        _, events = follow(tp, tables=("trade",), syms=("B",), start="today")
         if is_live:
             take_until(events, CaughtUp)
-        plant.publish(trades([1, 2, 3, 4], "AB"))
-        plant.publish(trades([5], "A"))
+        tp.publish(trades([1, 2, 3, 4], "AB"))
+        tp.publish(trades([5], "A"))
         batches = [event for event in take_until(events, reaches(5)) if isinstance(event, Batch)]
     assert sizes_of(batches) == [2, 4]
     assert [number for batch in batches for number in batch.sequences] == [1, 3]
@@ -122,69 +122,69 @@ def test_filtered_batches_are_numbered_before_the_filter(tmp_path, is_live):
 
 def test_rows_published_while_the_link_is_down_arrive_once_with_a_new_column(tmp_path):
     port = free_port()
-    with plant_thread(tmp_path, port=port) as plant:
-        _, events = follow(plant)
+    with tickerplant_thread(tmp_path, port=port) as tp:
+        _, events = follow(tp)
         take_until(events, CaughtUp)
-        plant.publish(trades([1, 2]))
+        tp.publish(trades([1, 2]))
     seen = take_until(events, Disconnected)
     assert StreamExit() in seen
-    with plant_thread(tmp_path) as elsewhere:
+    with tickerplant_thread(tmp_path) as elsewhere:
         elsewhere.publish(trades([3, 4]))
     wider = SCHEMA_TEXT.replace("size:`long$()", "size:`long$();venue:`symbol$()")
-    with plant_thread(tmp_path, wider, port=port) as plant:
-        plant.publish(trades([5]))
+    with tickerplant_thread(tmp_path, wider, port=port) as tp:
+        tp.publish(trades([5]))
         seen += take_until(events, reaches(5))
     assert sizes_of(seen) == [1, 2, 3, 4, 5]
     assert seen[-1].rows["venue"].tolist()[0] == b""
 
 
 def test_catching_up_leaves_out_a_column_that_the_schema_has_lost(tmp_path):
-    with plant_thread(tmp_path) as plant:
-        plant.publish(trades([1]))
-    with plant_thread(tmp_path, SCHEMA_TEXT.replace("price:`float$();", "")) as plant:
-        plant.publish(trades([2]).select(["time", "sym", "size"]))
-        assert sizes_of(take_until(follow(plant, start="today")[1], CaughtUp)) == [1, 2]
+    with tickerplant_thread(tmp_path) as tp:
+        tp.publish(trades([1]))
+    with tickerplant_thread(tmp_path, SCHEMA_TEXT.replace("price:`float$();", "")) as tp:
+        tp.publish(trades([2]).select(["time", "sym", "size"]))
+        assert sizes_of(take_until(follow(tp, start="today")[1], CaughtUp)) == [1, 2]
 
 
 def test_a_subscriber_is_told_to_rewind_past_rows_that_a_power_cut_took(tmp_path):
     port, durable = free_port(), tmp_path / "durable"
-    with plant_thread(tmp_path / "first", port=port) as plant:
-        _, events = follow(plant)
+    with tickerplant_thread(tmp_path / "first", port=port) as tp:
+        _, events = follow(tp)
         take_until(events, CaughtUp)
-        plant.publish(trades([1, 2]))
-        shutil.copytree(plant.logs, durable / "logs")
-        plant.publish(trades([3, 4]))
+        tp.publish(trades([1, 2]))
+        shutil.copytree(tp.logs, durable / "logs")
+        tp.publish(trades([3, 4]))
         take_until(events, reaches(4))
-    with plant_thread(durable, port=port) as plant:
-        plant.publish(trades([30, 40, 50]))
+    with tickerplant_thread(durable, port=port) as tp:
+        tp.publish(trades([30, 40, 50]))
         assert take_until(events, Rewind)[-1] == Rewind({"trade": 2})
         assert sizes_of(take_until(events, reaches(5))) == [30, 40, 50]
 
 
 def test_a_position_from_other_logs_is_an_error(tmp_path):
-    with plant_thread(tmp_path) as plant:
+    with tickerplant_thread(tmp_path) as tp:
         with pytest.raises(QError, match="never had"):
-            next(follow(plant, resume=Position({"trade": 0}, "other"))[1])
+            next(follow(tp, resume=Position({"trade": 0}, "other"))[1])
         with pytest.raises(QError, match="cannot start trade at row 7: 0 rows"):
-            next(follow(plant, resume=Position({"trade": 7}))[1])
+            next(follow(tp, resume=Position({"trade": 7}))[1])
         with pytest.raises(UsageError, match="no table trades"):
-            next(follow(plant, tables=("trades",))[1])
+            next(follow(tp, tables=("trades",))[1])
         with pytest.raises(UsageError, match="runs default/default, not a/b"):
-            next(follow(plant, project="a/b")[1])
+            next(follow(tp, project="a/b")[1])
 
 
 @pytest.mark.parametrize("gone", ["sym2024.01.02_0000", "sym2024.01.02_0001"])
 def test_catching_up_over_a_deleted_log_is_an_error_and_never_a_gap(tmp_path, gone):
-    with plant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as plant:
-        two_days(plant)
-        (plant.logs / gone).unlink()
+    with tickerplant_thread(tmp_path, clock=FakeClock(), intraday_tables=["trade"]) as tp:
+        two_days(tp)
+        (tp.logs / gone).unlink()
         with pytest.raises(QError, match="of trade are gone"):
-            take_until(follow(plant, resume=Position({"trade": 0}))[1], reaches(5))
+            take_until(follow(tp, resume=Position({"trade": 0}))[1], reaches(5))
 
 
 def test_a_checkpoint_follows_async_rows(tmp_path):
-    with plant_thread(tmp_path) as plant, Client(plant.address) as client:
-        _, events = follow(plant, tables=("trade",))
+    with tickerplant_thread(tmp_path) as tp, Client(tp.address) as client:
+        _, events = follow(tp, tables=("trade",))
         take_until(events, CaughtUp)
         Publisher(client).publish("trade", trades([1, 2]), wait=False)
         assert sizes_of(take_until(events, lambda event: event == Checkpoint({"trade": 2}))) == [1, 2]
@@ -193,11 +193,11 @@ def test_a_checkpoint_follows_async_rows(tmp_path):
 @pytest.mark.usefixtures("memory_cap")
 def test_a_lossy_subscriber_is_told_exactly_which_rows_it_lost(tmp_path):
     limits = {"consumer_alert_size": 100_000, "consumer_disconnect_size": 2_000_000}
-    with plant_thread(tmp_path, **limits) as plant:
-        subscriber, events = follow(plant, lossy=True)
+    with tickerplant_thread(tmp_path, **limits) as tp:
+        subscriber, events = follow(tp, lossy=True)
         take_until(events, CaughtUp)
         for start in range(0, 1_000_000, 20_000):
-            plant.publish(trades(range(start, start + 20_000)))
+            tp.publish(trades(range(start, start + 20_000)))
         seen = take_until(events, lambda _: subscriber.position.sequences["trade"] == 1_000_000)
     lost = [number for event in seen if isinstance(event, Lost) for number in range(event.start, event.end)]
     assert lost

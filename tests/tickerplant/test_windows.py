@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tickcore.columns import column_of
 from tickcore.errors import DataError
-from tickcore.qtypes import QType
-from tickcore.schema import ColumnSchema, TableSchema
-from tickcore.values import NIL, Atom, Dictionary, Table, boolean, long, string, symbols, text_of, vector
-from tickerplant.publication import Publication, resolve_stream
-from tickerplant.snapshot import read_snapshot, write_snapshot
-from tickerplant.windows import Window
+from tickcore.protocol.opcodes import Publication, resolve_stream
+from tickcore.q.columns import column_of
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import ColumnSchema, TableSchema
+from tickcore.q.values import NIL, Atom, Dictionary, Table, boolean, long, string, symbols, text_of, vector
+from tickerplant.keyed.snapshot import read_snapshot, write_snapshot
+from tickerplant.keyed.window import KeyedWindow
 
 COLUMNS = {"sym": QType.SYMBOL, "venue": QType.LONG, "size": QType.LONG, "note": QType.LIST}
 NULL = QType.LONG.null
@@ -84,7 +84,7 @@ STEPS = st.tuples(
 
 @given(st.lists(STEPS, max_size=8))
 def test_a_window_agrees_with_a_plain_model_and_with_a_replay_of_its_changes(steps):
-    window, follower = Window(schema_of()), Window(schema_of())
+    window, follower = KeyedWindow(schema_of()), KeyedWindow(schema_of())
     committed, state, unlogged = {}, {}, []
     for requests, block_rows, is_transaction, shine_through, ending in steps:
         options = {
@@ -111,7 +111,7 @@ def test_a_window_agrees_with_a_plain_model_and_with_a_replay_of_its_changes(ste
 
 
 def filled(*rows, **options):
-    window = Window(schema_of(), **options)
+    window = KeyedWindow(schema_of(), **options)
     window.resolve(Publication(table_of(rows)))
     window.commit()
     return window

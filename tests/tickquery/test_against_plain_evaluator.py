@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from tests.support import plain_q
 from tests.support.sources import Partitioned, Split, in_memory, q
-from tickcore.columns import is_null
 from tickcore.errors import QError
-from tickcore.qtypes import BY_LETTER
-from tickcore.values import Nested, Symbols, Table, vector
-from tickquery import groups, steps
-from tickquery.tables import unkey
+from tickcore.q.columns import is_null
+from tickcore.q.qtypes import BY_LETTER
+from tickcore.q.values import Nested, Symbols, Table, vector
+from tickquery.builtins import grouping
+from tickquery.builtins.tables import unkey
+from tickquery.plan import fragment
 
 EXAMPLES = settings(max_examples=int(os.environ.get("RETICK_EXAMPLES", 200)))
 
@@ -58,7 +59,7 @@ def check(select, rows, *holders):
         return
     expected = select.rows(rows)
     for hold in holders:
-        with mock.patch.object(steps, "BLOCK_ROWS", 9):
+        with mock.patch.object(fragment, "BLOCK_ROWS", 9):
             result = q(select.text("t"), t=hold(table_of(rows)))
         assert rows_of(result) == close_to(expected), select.text("t")
         for column, letter in zip(unkey(result).columns.values(), select.letters(), strict=True):
@@ -105,7 +106,7 @@ def test_sorts_are_stable_with_nulls_lowest(rows, names, is_descending):
     )
     text = f"`{'`'.join(names)} {'xdesc' if is_descending else 'xasc'} t"
     for few_rows in 0, len(rows):
-        with mock.patch.object(groups, "_FEW_ROWS", few_rows):
+        with mock.patch.object(grouping, "_FEW_ROWS", few_rows):
             assert q(text, t=in_memory(table_of(rows))) == table_of(ordered)
 
 

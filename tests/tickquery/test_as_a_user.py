@@ -12,11 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from retick import results
+from retick.cli import render
 from tests.support.commands import free_port, retick, running, wait_until
 from tests.support.databases import save_day
-from tests.support.plant import plant_thread, trades
 from tests.support.sources import q
+from tests.support.tickerplant import tickerplant_thread, trades
 from tests.support.tiers import TierClient
 from tickcore.errors import QError
 from tickcore.ipc.address import Address
@@ -45,8 +45,8 @@ def system(tmp_path_factory):
     folder, ports = tmp_path_factory.mktemp("system"), {name: free_port() for name in ("hdb", "rdb", "gw")}
     save_day(folder / "hdb", datetime.date(2023, 12, 29), {"trade": trades([100, 101], "AB")})
     with ExitStack() as stack:
-        plant = stack.enter_context(plant_thread(folder))
-        plant.publish(trades(range(4), "AB"))
+        tp = stack.enter_context(tickerplant_thread(folder))
+        tp.publish(trades(range(4), "AB"))
         files = {
             "hdb": "template:`DS_HDB\nhdbDirectory:`:hdb",
             "rdb": "template:`DS_RDB\nserviceClass:`live",
@@ -54,7 +54,7 @@ def system(tmp_path_factory):
         }
 
         def start(name):
-            text = f"{files[name]}\nname:`{name}\nport:{ports[name]}\ntickerplant:`::{plant.port}\n"
+            text = f"{files[name]}\nname:`{name}\nport:{ports[name]}\ntickerplant:`::{tp.port}\n"
             return stack.enter_context(running(folder / f"{name}.q", text, ports[name]))
 
         processes = {name: start(name) for name in files}
@@ -116,7 +116,7 @@ def test_a_folder_that_is_no_database_is_wrong_usage(tmp_path):
 
 def test_text_stays_text_in_a_spreadsheet():
     table = q(r'(`$("=a";"n")) xcol ([]s:("=1+2";"@x";"a,\"b\"\n";"-1+1");n:-1 0N 2 3)')
-    rows = list(csv.reader(io.StringIO(b"".join(results.csv_chunks(table)).decode())))
+    rows = list(csv.reader(io.StringIO(b"".join(render.csv_chunks(table)).decode())))
     assert rows == [["'=a", "n"], ["'=1+2", "-1"], ["'@x", ""], ['a,"b"\n', "2"], ["'-1+1", "3"]]
 
 
@@ -131,4 +131,4 @@ def test_text_stays_text_in_a_spreadsheet():
     ],
 )
 def test_json_has_real_nulls_and_numbers(text, document):
-    assert json.loads("".join(results.json_chunks(q(text)))) == document
+    assert json.loads("".join(render.json_chunks(q(text)))) == document

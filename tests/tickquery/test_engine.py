@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from tests.support.clock import FakeClock
 from tests.support.sources import Partitioned, Split, in_memory, q
-from tickcore import wire
 from tickcore.errors import LimitError, QError
-from tickcore.qtypes import Attribute, QType
-from tickcore.schema import TableSchema
-from tickcore.values import (
+from tickcore.q import wire
+from tickcore.q.qtypes import Attribute, QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import (
     NIL,
     Derived,
     Lambda,
@@ -28,13 +28,13 @@ from tickcore.values import (
     vector,
 )
 from tickquery import memory
+from tickquery.budget import BUDGET, Budget, Limits
 from tickquery.engine import evaluate, query
-from tickquery.limits import BUDGET, Budget, Limits
-from tickquery.parser import parse
-from tickquery.serving import QueryParameters
-from tickquery.shapes import parse_quickly
+from tickquery.parse.parse_cache import parse_cached
+from tickquery.parse.parser import parse
+from tickquery.plan.fragment import BLOCK_ROWS
+from tickquery.server.runner import QueryParameters
 from tickquery.source import MemoryTable
-from tickquery.steps import BLOCK_ROWS
 
 TRADE = q(
     """([]date:2024.01.02 2024.01.02 2024.01.02 2024.01.03 2024.01.03;sym:`A`A`B`A`B;
@@ -128,7 +128,7 @@ def test_a_remembered_shape_parses_as_its_text_does(text):
 
     def compare():
         BUDGET.set(Budget())
-        assert outcome(parse_quickly) == outcome(parse)
+        assert outcome(parse_cached) == outcome(parse)
 
     copy_context().run(compare)
 

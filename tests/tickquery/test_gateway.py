@@ -6,19 +6,19 @@ from contextlib import ExitStack
 
 import pytest
 
-from hdb.manifest import Origin
+from hdb.format.manifest import Origin
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.databases import save_day, save_hour
-from tests.support.plant import plant_thread, trades
 from tests.support.sources import in_memory, q
+from tests.support.tickerplant import tickerplant_thread, trades
 from tests.support.tiers import TierClient, rdb_thread, saved_thread
-from tickcore import wire
-from tickcore.columns import concat_tables
 from tickcore.errors import QError, UsageError
-from tickcore.qtypes import QType, to_q_date
-from tickcore.tiers import RELOAD, TRIM, Holding
-from tickcore.values import Table, long, string, symbol, symbols, text_of, vector
+from tickcore.protocol.coverage import RELOAD, TRIM, RowRange
+from tickcore.q import wire
+from tickcore.q.columns import concat_tables
+from tickcore.q.qtypes import QType, to_q_date
+from tickcore.q.values import Table, long, string, symbol, symbols, text_of, vector
 from tickquery.gateway import process
 from tickquery.gateway.calls import OFFLINE, ONLINE
 from tickquery.gateway.parameters import GatewayParameters
@@ -35,17 +35,17 @@ class Tiers:
     def __init__(self, folder, stack):
         self.folder, self._stack, self._running = folder, stack, {}
         self.clock = FakeClock()
-        self.plant = stack.enter_context(plant_thread(folder, clock=FakeClock()))
-        self.plant.publish(concat_tables([SAVED_ROWS, LIVE_ROWS]))
+        self.tp = stack.enter_context(tickerplant_thread(folder, clock=FakeClock()))
+        self.tp.publish(concat_tables([SAVED_ROWS, LIVE_ROWS]))
         save_day(folder / "hdb", PAST, {"trade": OLD_ROWS}, Origin(is_finished=True))
-        self.history = self.plant.history()
+        self.history = self.tp.history()
         save_hour(folder / "idb", TODAY, {"trade": SAVED_ROWS}, {"trade": (0, 4, self.history)})
         self.hdb = self.start("hdb", saved_thread(hdb_directory=folder / "hdb", **self.named("hdb")))
         self.ihdb = self.start("ihdb", saved_thread(intraday_directory=folder / "idb", **self.named("ihdb")))
         self.rdb = self.start_rdb("rdb")
 
     def named(self, name):
-        return {"name": name, "service_class": name.rstrip("2"), "tickerplant": self.plant.address}
+        return {"name": name, "service_class": name.rstrip("2"), "tickerplant": self.tp.address}
 
     def start(self, name, serving):
         self._running[name] = self._stack.enter_context(ExitStack())
@@ -60,7 +60,7 @@ class Tiers:
         self._running.pop(name).close()
 
     def await_registered(self, count):
-        wait_until(lambda: sum(entry["is_up"] for entry in self.plant.call_json(".retick.services")) == count)
+        wait_until(lambda: sum(entry["is_up"] for entry in self.tp.call_json(".retick.services")) == count)
 
     def gateway(self, **parameters):
         lists = {
@@ -80,7 +80,7 @@ class Tiers:
 
     def trim(self, end):
         self.rdb.call_json(
-            TRIM, [Holding("trade", TODAY, 0, end, final=False, history=self.history).to_json()]
+            TRIM, [RowRange("trade", TODAY, 0, end, final=False, history=self.history).to_json()]
         )
 
 
@@ -186,7 +186,7 @@ def test_tiers_are_found_by_name_and_class_and_a_replica_stands_in(tiers):
     tiers.start_rdb("rdb2")
     tiers.await_registered(4)
     found = {"rdb_services": "rdb", "ihdb_services": "ihdb", "hdb_process_list": "hdb"}
-    gateway = tiers.gateway(tickerplant=tiers.plant.address, **found)
+    gateway = tiers.gateway(tickerplant=tiers.tp.address, **found)
     assert gateway.sizes() == ALL_SIZES
     tiers.stop("rdb")
     tiers.stop("hdb")
@@ -195,7 +195,7 @@ def test_tiers_are_found_by_name_and_class_and_a_replica_stands_in(tiers):
     tiers.await_registered(3)
     assert gateway.sizes() == ALL_SIZES
     with pytest.raises(QError, match="no process with the service class spare has registered"):
-        tiers.gateway(tickerplant=tiers.plant.address, rdb_services="spare").sizes()
+        tiers.gateway(tickerplant=tiers.tp.address, rdb_services="spare").sizes()
 
 
 def test_a_column_that_a_tier_lacks_is_null_and_one_of_another_type_is_named(tiers):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.sources import q
-from tickcore.values import Vector
+from tickcore.q.values import Vector
 
 SETUP = """
     t:([]c1:`a`b`c;c2:10 20 30;c3:1.1 2.2 3.3);

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.sources import Partitioned, Split, in_memory, q
-from tickcore.qtypes import DAY_NS, UNIT_NS, Attribute, QType
-from tickcore.values import NIL, Dictionary, Vector, string
+from tickcore.q.qtypes import DAY_NS, UNIT_NS, Attribute, QType
+from tickcore.q.values import NIL, Dictionary, Vector, string
 from tickquery.engine import evaluate, query
 
 TIMES = """

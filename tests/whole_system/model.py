@@ -4,9 +4,9 @@ import datetime
 import math
 from dataclasses import dataclass, field
 
-from tickcore.columns import column_of
-from tickcore.qtypes import UNIT_NS, QType
-from tickcore.values import Atom, Mixed, Table, Vector, string, symbol
+from tickcore.q.columns import column_of
+from tickcore.q.qtypes import UNIT_NS, QType
+from tickcore.q.values import Atom, Mixed, Table, Vector, string, symbol
 
 TYPES = ["float", "long", "int", "time", "timespan", "symbol", ""]
 """The last is an untyped column."""

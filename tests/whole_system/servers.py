@@ -8,21 +8,21 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 
 from logrecovery.parameters import RecoveryParameters
-from logrecovery.watcher import Watcher
+from logrecovery.service.watcher import Watcher
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port
-from tests.support.plant import plant_parameters, plant_thread
+from tests.support.tickerplant import tickerplant_parameters, tickerplant_thread
 from tests.support.tiers import TierClient, saved_thread
-from tickcore import clock
 from tickcore.errors import RetickError
 from tickcore.ipc.address import Address
-from tickcore.subscriber import events
-from tickcore.subscriber.protocol import OUTLINE
+from tickcore.protocol import events
+from tickcore.protocol.stream import OUTLINE
+from tickcore.system import clock
+from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
-from tickquery.limits import Budget
 
 _LAG_S = 0.03
 
@@ -81,24 +81,24 @@ class Servers:
     def is_running(self, name):
         return name in self._running
 
-    def _plant_settings(self, role):
+    def _tp_settings(self, role):
         return {
             "port": self.address(role).port,
             "intraday_tables": self.interval_tables,
             "intraday_freq": 1440,
         }
 
-    def plant_parameters(self):
-        return plant_parameters(self.primary, self.schema_text, **self._plant_settings("primary"))
+    def tickerplant_parameters(self):
+        return tickerplant_parameters(self.primary, self.schema_text, **self._tp_settings("primary"))
 
     def _start_primary(self, stack):
-        settings = self._plant_settings("primary")
-        stack.enter_context(plant_thread(self.primary, self.schema_text, self.clock, **settings))
+        settings = self._tp_settings("primary")
+        stack.enter_context(tickerplant_thread(self.primary, self.schema_text, self.clock, **settings))
 
     def _start_spare(self, stack):
-        settings = self._plant_settings("spare") | {"primary": self.address("primary")}
-        self.spare_plant = stack.enter_context(
-            plant_thread(self.spare, self.schema_text, self.clock, **settings)
+        settings = self._tp_settings("spare") | {"primary": self.address("primary")}
+        self.spare_tp = stack.enter_context(
+            tickerplant_thread(self.spare, self.schema_text, self.clock, **settings)
         )
 
     def swap_roles(self):
@@ -183,8 +183,8 @@ class Servers:
 
     def await_rdb(self):
         def is_live():
-            rdb, plant = self.status("rdb"), self.status("primary")
-            return rdb["state"] == "live" and rdb["epoch"] == plant["epoch"]
+            rdb, tp = self.status("rdb"), self.status("primary")
+            return rdb["state"] == "live" and rdb["epoch"] == tp["epoch"]
 
         soon(is_live, "the RDB")
 
@@ -196,14 +196,14 @@ class Servers:
             return +Counter(ends), status["day"], status["interval"], status["epoch"]
 
         def is_in_step():
-            if self.spare_plant.process.done():
+            if self.spare_tp.process.done():
                 return True
             with suppress(RetickError):
                 return place("spare") == place("primary")
             return False
 
         soon(is_in_step, "the spare")
-        return not self.spare_plant.process.done()
+        return not self.spare_tp.process.done()
 
     def lose(self, folder):
         shutil.rmtree(folder, ignore_errors=True)

@@ -5,16 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hdb import export, sources
-from logrecovery import account, days, intraday, untold
+from hdb.read import sources
+from hdb.tools import export
+from logrecovery.intraday import steps
+from logrecovery.replay import discovery, stats
+from logrecovery.service import pending_notices
 from rdb import database, upstream
 from tests.whole_system.trial import run_seed
-from tickcore import clock, drift, sequences
+from tickcore.coerce import schema_changes
 from tickcore.errors import RetickError
-from tickcore.qtypes import QType
-from tickcore.values import Vector
-from tickerplant import logbook, process, rejects
-from tickquery import steps
+from tickcore.log import sequences
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Vector
+from tickcore.system import clock
+from tickerplant import process
+from tickerplant.logs import log_set, rejects
+from tickquery.plan import fragment
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -35,9 +41,9 @@ def _as_saved(self, key):
     return self.pinned(key)[0].schema(self.name)
 
 
-def _strictly(rows, schema, names, place, conform=drift.conform):
+def _strictly(rows, schema, names, place, conform=schema_changes.conform):
     if any(rows.columns[name].qtype is not schema.qtypes[name] for name in names if name in rows.columns):
-        raise drift.TypeConflict("another type")
+        raise schema_changes.TypeConflict("another type")
     return conform(rows, schema, names, place)
 
 
@@ -47,15 +53,15 @@ def _without_the_stored_date(self, *arguments, begin=export._TableExport.__init_
 
 
 FAULTS = {
-    "a day has only its latest columns": [(days.DayLogs, "schema", _only_the_latest_columns)],
-    "a type may change after a roll": [(logbook.Logbook, "check_types", lambda _: None)],
-    "older values are relabelled": [(drift, "_converted", _relabelled)],
+    "a day has only its latest columns": [(discovery.DayLogs, "schema", _only_the_latest_columns)],
+    "a type may change after a roll": [(log_set.LogSet, "check_types", lambda _: None)],
+    "older values are relabelled": [(schema_changes, "_converted", _relabelled)],
     "an untyped column has the type of its cells": [
         (sources.SplayedFolders, "_read_schema", _as_saved),
         (sources, "conform", _strictly),
     ],
     "the virtual date hides a stored one": [
-        (steps, "has_dates", lambda source: getattr(source, "dates", None) is not None),
+        (fragment, "has_dates", lambda source: getattr(source, "dates", None) is not None),
         (
             steps,
             "_with_date",
@@ -74,17 +80,17 @@ FAULTS = {
         )
     ],
     "a rebuild discards what it cannot make again": [
-        (intraday, "first_irreplaceable", lambda *_: None),
-        (days.Log, "history", ""),
+        (fragment, "first_irreplaceable", lambda *_: None),
+        (discovery.Log, "history", ""),
     ],
-    "a saved day is never added to": [(untold.UnattendedRecovery, "merges", False)],
+    "a saved day is never added to": [(pending_notices.UnattendedRecovery, "merges", False)],
     "an RDB replays only today": [(upstream.Upstream, "_replay", lambda *_: None)],
-    "a query does not wait for the RDB": [(database.LiveDatabase, "_learn", lambda _: None)],
+    "a query does not wait for the RDB": [(database.RdbState, "_learn", lambda _: None)],
     "lost rows are not counted": [
-        (account.Account, "of", classmethod(lambda _, *x, of=account.Account.of: _unlost(of(*x))))
+        (stats.ReplayStats, "of", classmethod(lambda _, *x, of=stats.ReplayStats.of: _unlost(of(*x))))
     ],
-    "refusals do not show in the status": [(rejects.Rejects, "describe", lambda _: [])],
-    "refusals do not show in the day's report": [(days.DayLogs, "refusals", lambda _: [])],
+    "refusals do not show in the status": [(rejects.RejectLog, "describe", lambda _: [])],
+    "refusals do not show in the day's report": [(discovery.DayLogs, "refusals", lambda _: [])],
     "a brief step of the clock is believed": [(clock, "SETTLE_S", 0)],
     "a day far ahead goes unreported": [(process.Tickerplant, "_date_problem", lambda *_: None)],
 }

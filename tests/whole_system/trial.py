@@ -11,23 +11,23 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import retick
-from hdb.export import export
-from hdb.losses import accept_losses
+from hdb.tools.export import export
+from hdb.write.accepted_losses import accept_losses
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.process import recover_once
 from logrecovery.progress import no_bar
 from retick.supervisor.redate import redate
-from tests.support.plant import logged
+from tests.support.tickerplant import logged
 from tests.whole_system.model import TYPES, Row, compare, have_unlike_types, made_up, schema_text, table_of
 from tests.whole_system.servers import Servers
 from tickcore.arrow import from_arrow
-from tickcore.clock import SETTLE_S
+from tickcore.client.publisher import Publisher
 from tickcore.errors import RetickError, UsageError
 from tickcore.log.names import parse_name
-from tickcore.publisher import Publisher
-from tickcore.qtypes import QType, date_name
+from tickcore.q.qtypes import QType, date_name
+from tickcore.q.values import Atom, Table, long, symbol, symbols
+from tickcore.system.clock import SETTLE_S
 from tickcore.text.literals import parse_date
-from tickcore.values import Atom, Table, long, symbol, symbols
 
 STEP_COUNT = 16
 _DAY = datetime.timedelta(days=1)
@@ -291,7 +291,7 @@ class Trial:
         servers.await_rdb()
         servers.stop(*names)
         ((old, self.day),) = redate(
-            servers.plant_parameters(), [servers.recovery_parameters()], clock=servers.clock
+            servers.tickerplant_parameters(), [servers.recovery_parameters()], clock=servers.clock
         )
         assert old == ahead and last_real < self.day < self._today() + 9 * _DAY
         for row in self.rows:
@@ -325,7 +325,7 @@ class Trial:
         if not servers.is_running("spare"):
             return False
         if not servers.await_spare():
-            self._note(f"the spare stopped: {servers.spare_plant.process.exception()}")
+            self._note(f"the spare stopped: {servers.spare_tp.process.exception()}")
             servers.renew_spare()
             return False
         self.spare_day = self.day

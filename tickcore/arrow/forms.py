@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tickcore.qtypes import QType
+from tickcore.q.qtypes import QType
 
 ARROW_TYPES = {
     QType.LIST: pa.large_string(),

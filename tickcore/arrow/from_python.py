@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tickcore.errors import DataError
-from tickcore.qtypes import QType
-from tickcore.schema import TableSchema
-from tickcore.values import Array
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Array
 
 _ARROW_UNITS = {"M": dict.fromkeys("YMWD", "D"), "m": dict.fromkeys("WD", "s")}
 """By NumPy's kind, what its long units become."""

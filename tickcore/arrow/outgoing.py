@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from tickcore import wire
 from tickcore.arrow.forms import ARROW_TYPES, ENCODED, TYPE_KEY, arrow_infinity
-from tickcore.columns import column_of, is_null
 from tickcore.errors import DataError
-from tickcore.qtypes import DAY_MS, EPOCH_UNIX_DAYS, EPOCH_UNIX_MONTHS, EPOCH_UNIX_NS, QType
-from tickcore.schema import TableSchema
-from tickcore.values import (
+from tickcore.q import wire
+from tickcore.q.columns import column_of, is_null
+from tickcore.q.qtypes import DAY_MS, EPOCH_UNIX_DAYS, EPOCH_UNIX_MONTHS, EPOCH_UNIX_NS, QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import (
     Array,
     Column,
     Mixed,

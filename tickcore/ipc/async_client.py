@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from tickcore.errors import DataError, PeerError
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
-from tickcore.ipc.frames import Frame, FrameReader, Kind, call_of, frame, from_json_text, json_call
-from tickcore.ipc.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
-from tickcore.values import Value
+from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
+from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame, from_json_text, json_call
+from tickcore.q.values import Value
 
 _READ_BYTES = 1 << 20
 
@@ -54,7 +54,7 @@ class AsyncClient:
         """Replies come in order, so one slow request delays those behind it."""
         if self._writer.is_closing():
             raise self._error()
-        self._writer.write(frame(Kind.SYNC, value))
+        self._writer.write(frame(MessageKind.SYNC, value))
         reply: asyncio.Future[Frame | None] = asyncio.get_running_loop().create_future()
         self._waiting.append(reply)
         try:
@@ -71,7 +71,7 @@ class AsyncClient:
         try:
             while data := await reader.read(_READ_BYTES):
                 for message in frames.feed(data):
-                    if message.kind is not Kind.RESPONSE or not self._waiting:
+                    if message.kind is not MessageKind.RESPONSE or not self._waiting:
                         raise DataError("it sent a message that nothing asked for")
                     if not (reply := self._waiting.popleft()).done():
                         reply.set_result(message)

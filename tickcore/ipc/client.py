@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any, Self
 
 from tickcore.errors import DataError, PeerError
-from tickcore.fs import Bytes
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
-from tickcore.ipc.frames import Frame, FrameReader, Kind, call_of, frame, from_json_text, json_call
-from tickcore.ipc.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
-from tickcore.values import Value
+from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
+from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame, from_json_text, json_call
+from tickcore.q.values import Value
+from tickcore.system.fs import Bytes
 
 _READ_BYTES = 1 << 20
 
@@ -40,11 +40,11 @@ class Client:
         return from_json_text(self.request(json_call(name, document)))
 
     def request(self, value: Value) -> Value:
-        self.write(frame(Kind.SYNC, value))
+        self.write(frame(MessageKind.SYNC, value))
         return self.response()
 
     def send(self, value: Value) -> None:
-        self.write(frame(Kind.ASYNC, value))
+        self.write(frame(MessageKind.ASYNC, value))
 
     def write(self, frames: Bytes) -> None:
         """Send whole, encoded messages."""
@@ -89,7 +89,7 @@ class Client:
             if not count:
                 raise EOFError
             for message in self._reader.feed(self._buffer[:count]):
-                (self._responses if message.kind is Kind.RESPONSE else self._pushed).append(message)
+                (self._responses if message.kind is MessageKind.RESPONSE else self._pushed).append(message)
         except (OSError, EOFError, DataError) as error:
             # A timeout with an error number is the kernel giving up on the peer, not our own wait ending.
             if isinstance(error, TimeoutError) and error.errno is None:

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from tickcore import wire
-from tickcore._compress import decompress
 from tickcore.errors import DataError, LimitError
-from tickcore.values import NIL, Value, string, text_of
+from tickcore.q import wire
+from tickcore.q._compress import decompress
+from tickcore.q.values import NIL, Value, string, text_of
 
 HEADER_BYTES = 8
 MAX_MESSAGE_BYTES = 1 << 30
@@ -29,20 +29,20 @@ _LITTLE, _BIG = struct.Struct("<BBBBI"), struct.Struct(">BBBBI")
 _SIZE_BYTES = 4
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     ASYNC = 0
     SYNC = 1
     RESPONSE = 2
 
 
-_KINDS = tuple(Kind)
+_KINDS = tuple(MessageKind)
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
     """One message. `body` is expanded and little-endian, however it travelled."""
 
-    kind: Kind
+    kind: MessageKind
     body: bytes
 
     def value(self) -> Value:
@@ -56,13 +56,13 @@ class Encoded:
     body: bytes
 
 
-def header(kind: Kind, body_bytes: int) -> bytes:
+def header(kind: MessageKind, body_bytes: int) -> bytes:
     size_bytes = HEADER_BYTES + body_bytes
     _check_size(size_bytes, MAX_MESSAGE_BYTES)
     return _LITTLE.pack(1, kind, 0, 0, size_bytes)
 
 
-def frame(kind: Kind, value: Value) -> bytes:
+def frame(kind: MessageKind, value: Value) -> bytes:
     body = wire.encode(value)
     return header(kind, len(body)) + body
 
@@ -93,7 +93,12 @@ def _check_size(size_bytes: int, limit_bytes: int) -> None:
 
 def _declared_length(data: memoryview | bytearray, at: int, limit_bytes: int) -> int:
     order, kind, compression, high, length = (_LITTLE if data[at] else _BIG).unpack_from(data, at)
-    if order > 1 or kind > Kind.RESPONSE or compression > 1 or length <= HEADER_BYTES + compression * 4:
+    if (
+        order > 1
+        or kind > MessageKind.RESPONSE
+        or compression > 1
+        or length <= HEADER_BYTES + compression * 4
+    ):
         raise DataError("received bytes that are not a kdb+ IPC message")
     _check_size(high << 32 | length, limit_bytes)
     return int(length)
@@ -107,7 +112,7 @@ def whole_length(data: memoryview, at: int, limit_bytes: int) -> int:
     return length if len(data) - at >= length else 0
 
 
-def kind_of(message: memoryview) -> Kind:
+def kind_of(message: memoryview) -> MessageKind:
     return _KINDS[message[1]]
 
 

@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass, field
 
 from tickcore.errors import DataError
-from tickcore.values import from_name, to_name
+from tickcore.q.values import from_name, to_name
 
 CAPABILITY = 3
 """Compression, timestamps and guids; no message over 2 GB."""

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
+from tickcore.config.parameters import FilePath, Parameters, listed
 from tickcore.errors import UsageError
 from tickcore.ipc.address import LOOPBACK, Address, is_address, parse_address
+from tickcore.ipc.auth.login import Login
 from tickcore.ipc.frames import MAX_MESSAGE_BYTES
-from tickcore.ipc.login import Login
-from tickcore.parameters import FilePath, Parameters, listed
 
 if TYPE_CHECKING:
     import ssl

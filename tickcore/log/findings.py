@@ -8,7 +8,7 @@ MAX_LISTED = 1000
 """Findings listed one by one for each log. The rest are summed up, one finding for each kind."""
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     TORN_TAIL = "torn tail"
     DAMAGE = "damage"
     CHECKSUM = "checksum"
@@ -22,14 +22,14 @@ class Kind(StrEnum):
     REFUSED = "refused"
 
 
-_LOST_BYTES = (Kind.TORN_TAIL, Kind.DAMAGE, Kind.CHECKSUM)
+_LOST_BYTES = (FindingKind.TORN_TAIL, FindingKind.DAMAGE, FindingKind.CHECKSUM)
 
 
 @dataclass(frozen=True)
 class Finding:
     """Offsets count expanded bytes. Like records share a finding, which runs from the first to the last."""
 
-    kind: Kind
+    kind: FindingKind
     log: str
     start_bytes: int
     end_bytes: int

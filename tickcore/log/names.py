@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeVar
 
 from tickcore.errors import UsageError
-from tickcore.log.findings import Finding, Kind
-from tickcore.qtypes import date_name
+from tickcore.log.findings import Finding, FindingKind
+from tickcore.q.qtypes import date_name
 
 T = TypeVar("T")
 
@@ -129,4 +129,4 @@ def find_gaps(paths: Iterable[PurePath | str]) -> list[Finding]:
 def _gap(series: str, day: datetime.date, first: int, last: int) -> Finding:
     others = f", as are those up to {interval_name(series, day, last)}" if last > first else ""
     message = f"this interval log is missing{others}. Restore it and run again"
-    return Finding(Kind.GAP, interval_name(series, day, first), 0, 0, message)
+    return Finding(FindingKind.GAP, interval_name(series, day, first), 0, 0, message)

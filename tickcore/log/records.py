@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tickcore import _wire, wire
-from tickcore.values import Table, symbol
+from tickcore.q import _wire, wire
+from tickcore.q.values import Table, symbol
 
 HEADER = b"\xff\x01\0\0\0\0\0\0"
 """The start of a general list. Its count, the last four bytes, means nothing."""

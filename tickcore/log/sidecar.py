@@ -21,14 +21,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tickcore.drift import of_day
+from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import DataError
-from tickcore.fs import PRIVATE_FOLDER
 from tickcore.log.records import HEADER
-from tickcore.schema import Schema, TableSchema, schema_from_json, schema_to_json
-from tickcore.sequences import Lineage, Spans
-from tickcore.stored import MALFORMED, StoredFormat
-from tickcore.values import Array
+from tickcore.log.sequences import Lineage, Spans
+from tickcore.q.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.q.values import Array
+from tickcore.system.fs import PRIVATE_FOLDER
+from tickcore.system.versioned_json import MALFORMED, StoredFormat
 
 FORMAT = StoredFormat("log sidecar", 2)
 """Version 2 notes the lineage. A recovery that ignored it would take the rows for another history's."""
@@ -38,7 +38,7 @@ _WORD = np.dtype("<u8")
 
 
 @dataclass(frozen=True)
-class Epoch:
+class Opening:
     """One opening of a log for writing."""
 
     number: int
@@ -52,7 +52,7 @@ class Epoch:
         return {**vars(self), "schema": schema_to_json(self.schema)}
 
     @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Epoch:
+    def from_json(cls, document: dict[str, Any]) -> Opening:
         schema = schema_from_json(document["schema"])
         epoch = cls(**{**document, "schema": schema})
         if not all(
@@ -94,7 +94,7 @@ def encode_entries(entries: Array | Sequence[Sequence[int]], start: int = 0) -> 
 
 @dataclass(frozen=True, eq=False)
 class Sidecar:
-    epochs: list[Epoch]
+    epochs: list[Opening]
     entries: Array
     """One row an entry, without its guard. The first covers the log's header alone."""
     sealed: bool = False
@@ -178,7 +178,7 @@ class Sidecar:
         content = FORMAT.check(json.loads(head), source)
         if content.pop("checksum", None) != _checksum_of(content):
             raise ValueError("the checksum fails")
-        epochs = [Epoch.from_json(epoch) for epoch in content["epochs"]]
+        epochs = [Opening.from_json(epoch) for epoch in content["epochs"]]
         width = SEQUENCES + len({name for epoch in epochs for name in epoch.schema}) + 1
         words = np.frombuffer(body, _WORD, len(body) // (8 * width) * width).reshape(-1, width)
         count = int(np.argmin(np.append(_guards(words[:, :-1], 0) == words[:, -1], False)))
@@ -190,7 +190,7 @@ class Sidecar:
         return sidecar
 
     @classmethod
-    def new(cls, epoch: Epoch) -> Sidecar:
+    def new(cls, epoch: Opening) -> Sidecar:
         first = [len(HEADER), UNCHECKED, 0, *(epoch.starts[name] for name in epoch.schema)]
         return cls([epoch], np.array([first], _WORD))
 

@@ -12,12 +12,10 @@ from typing import Any
 from lark import Lark, Token, Transformer, Tree, UnexpectedInput
 from lark.exceptions import VisitError
 
-from tickcore.columns import column_of, nulls
 from tickcore.errors import DataError, LimitError
-from tickcore.qtypes import ATTRIBUTES, BY_LABEL, BY_LETTER, QType
-from tickcore.text import literals
-from tickcore.text.display import literal
-from tickcore.values import (
+from tickcore.q.columns import column_of, nulls
+from tickcore.q.qtypes import ATTRIBUTES, BY_LABEL, BY_LETTER, QType
+from tickcore.q.values import (
     Atom,
     Column,
     Dictionary,
@@ -30,6 +28,8 @@ from tickcore.values import (
     symbols,
     text_of,
 )
+from tickcore.text import literals
+from tickcore.text.display import literal
 
 MAX_NESTING = 50
 

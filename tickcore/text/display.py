@@ -6,8 +6,8 @@ import uuid
 
 import numpy as np
 
-from tickcore.qtypes import DAY_MS, DAY_NS, EPOCH, UNIT_NS, QType
-from tickcore.values import (
+from tickcore.q.qtypes import DAY_MS, DAY_NS, EPOCH, UNIT_NS, QType
+from tickcore.q.values import (
     NIL,
     Atom,
     Dictionary,

@@ -4,8 +4,8 @@ import datetime
 import re
 
 from tickcore.errors import DataError, UsageError
-from tickcore.qtypes import BY_LETTER, DAY_NS, EPOCH, UNIT_NS, QType, to_q_date
-from tickcore.values import Atom, Symbols, Vector, from_name, string, symbol, symbols, vector
+from tickcore.q.qtypes import BY_LETTER, DAY_NS, EPOCH, UNIT_NS, QType, to_q_date
+from tickcore.q.values import Atom, Symbols, Vector, from_name, string, symbol, symbols, vector
 
 _CLOCK = r"\d+(?::\d\d(?::\d\d(?:\.\d*)?)?)?"
 _ITEM = (

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tickcore.errors import DataError, UsageError
-from tickcore.qtypes import QType
-from tickcore.schema import OP_COLUMN, ColumnSchema, Schema, TableSchema, is_plain_name
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import OP_COLUMN, ColumnSchema, Schema, TableSchema, is_plain_name
+from tickcore.q.values import Dictionary, Table, Value
 from tickcore.text.constants import evaluate
 from tickcore.text.display import printable
 from tickcore.text.statements import read_statements
-from tickcore.values import Dictionary, Table, Value
 
 _log = logging.getLogger(__name__)
 

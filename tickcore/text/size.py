@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tickcore.arrow import column_to_arrow
-from tickcore.columns import is_null
-from tickcore.qtypes import QType
+from tickcore.q.columns import is_null
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Column, Nested, Symbols, Vector
 from tickcore.text.display import cell
-from tickcore.values import Column, Nested, Symbols, Vector
 
 _TIMESTAMP = "2024-01-02 10:00:00.000000000 +0000"
 

@@ -2,10 +2,10 @@
 
 import threading
 
-from tickcore.clock import Clock
 from tickcore.errors import LimitError, QError
+from tickcore.system.clock import Clock
+from tickquery.budget import Budget
 from tickquery.gateway.calls import MAX_LEASE_S
-from tickquery.limits import Budget
 
 _MAX_HOLDERS = 100
 _CHECK_S = 0.05

@@ -4,11 +4,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from tickcore.config.parameters import Names
 from tickcore.ipc.address import Address
 from tickcore.ipc.parameters import Instances, Port
-from tickcore.parameters import Names
-from tickcore.tiers import HDB, INTRADAY_HDB, RDB
-from tickquery.serving import QueryParameters
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB
+from tickquery.server.runner import QueryParameters
 
 
 class GatewayParameters(QueryParameters):

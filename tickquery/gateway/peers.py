@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from tickcore.errors import PeerError, RetickError
 from tickcore.ipc.address import Address
+from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
-from tickcore.ipc.login import Login
-from tickcore.ipc.registry import Directory, Entry
-from tickcore.tiers import HOLDINGS, LABELS, Holdings
+from tickcore.protocol.coverage import HOLDINGS, LABELS, Coverage
+from tickcore.service.registry import Directory, Entry
+from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
-from tickquery.limits import Budget
 
 _HOLDINGS_TIMEOUT_S = 10.0
 
@@ -24,7 +24,7 @@ class Peer:
     def __init__(self, tier: str, address: Address, login: Login) -> None:
         self.tier = tier
         self.address = address
-        self.last_holdings: Holdings | None = None
+        self.last_coverage: Coverage | None = None
         self.fault = ""
         self._login = login
         self._idle: list[Client] = []
@@ -32,16 +32,16 @@ class Peer:
     def __str__(self) -> str:
         return f"the {LABELS[self.tier]} at {self.address}"
 
-    def open(self, budget: Budget) -> tuple[Client, Holdings]:
+    def open(self, budget: Budget) -> tuple[Client, Coverage]:
         """A connection, and what the process holds now. Give the connection back with `keep`."""
         try:
-            link, holdings = self._reuse(budget) or self._ask(self._connect(budget), budget)
+            link, coverage = self._reuse(budget) or self._ask(self._connect(budget), budget)
         except RetickError as error:
             budget.check()
             self.fault = f"{self} cannot answer: {error}"
             raise PeerError(self.fault) from error
-        self.last_holdings, self.fault = holdings, ""
-        return link, holdings
+        self.last_coverage, self.fault = coverage, ""
+        return link, coverage
 
     def keep(self, link: Client) -> None:
         if not link.is_closed:
@@ -56,7 +56,7 @@ class Peer:
         budget.check()
         return Client(self.address, self._login, _patience_s(budget))
 
-    def _reuse(self, budget: Budget) -> tuple[Client, Holdings] | None:
+    def _reuse(self, budget: Budget) -> tuple[Client, Coverage] | None:
         """None if there is no idle connection, or the process has restarted since it was made."""
         try:
             return self._ask(self._idle.pop(), budget)
@@ -68,13 +68,13 @@ class Peer:
                 raise
             return None
 
-    def _ask(self, link: Client, budget: Budget) -> tuple[Client, Holdings]:
-        known = self.last_holdings
+    def _ask(self, link: Client, budget: Budget) -> tuple[Client, Coverage]:
+        known = self.last_coverage
         link.timeout_s = _patience_s(budget)
         try:
             with budget.waiting(link.close):
                 document = link.call_json(HOLDINGS, known and known.version)
-            return link, known if known and document is None else Holdings.from_json(document)
+            return link, known if known and document is None else Coverage.from_json(document)
         except BaseException:
             link.close()
             raise

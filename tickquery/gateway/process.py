@@ -7,15 +7,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from tickcore.clock import SYSTEM_CLOCK, Clock
 from tickcore.errors import LimitError, PeerError, QError, RetickError
-from tickcore.ipc.connection import Connection
-from tickcore.ipc.frames import Encoded, Kind, header
-from tickcore.ipc.service import Service, serve
-from tickcore.ipc.users import Right
-from tickcore.qtypes import QType
-from tickcore.tiers import HDB, INTRADAY_HDB, RDB, STALE
-from tickcore.values import Atom, Value, string, text_of
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.frames import Encoded, MessageKind, header
+from tickcore.ipc.server.connection import Connection
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB, STALE
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Atom, Value, string, text_of
+from tickcore.service.process import Service, serve
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
+from tickquery.budget import Budget, Limits
+from tickquery.builtins.operands import NUMBERS, as_names
 from tickquery.engine import evaluate
 from tickquery.gateway.calls import OFFLINE, ONLINE
 from tickquery.gateway.leases import Leases
@@ -23,9 +25,7 @@ from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.peers import Peers
 from tickquery.gateway.routing import CutError, RoutedTables, refusals
 from tickquery.gateway.session import Session
-from tickquery.limits import Budget, Limits
-from tickquery.operands import NUMBERS, as_names
-from tickquery.serving import QueryRunner
+from tickquery.server.runner import QueryRunner
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class Gateway:
         """As in TorQ, the answer is an async message, and an error is a string."""
         try:
             body = (await self._submit_by_type(connection, request, types)).body
-            connection.write(header(Kind.ASYNC, len(body)) + body)
+            connection.write(header(MessageKind.ASYNC, len(body)) + body)
         except RetickError as error:
             connection.send(string(f"error: {error}"))
         await connection.drain()
@@ -112,14 +112,14 @@ class Gateway:
             [replace(part, end=None, row_count=None) for part in each.parts]
             if each.tier == RDB
             else each.version
-            for each in session.holdings.values()
+            for each in session.coverage.values()
         ]
         if outlook != self._outlook and not session.down and len(session.peers) == len(self._peers.known()):
-            self._refusals, self._outlook = list(refusals(session.holdings)), outlook
+            self._refusals, self._outlook = list(refusals(session.coverage)), outlook
 
     def _table_names(self) -> set[str]:
-        known = (peer.last_holdings for peer in self._peers.known())
-        return {name for holdings in known if holdings for name in holdings.schemas}
+        known = (peer.last_coverage for peer in self._peers.known())
+        return {name for coverage in known if coverage for name in coverage.schemas}
 
     def _status(self) -> dict[str, Any]:
         holders, peers = self._leases.holders(), self._peers.known()

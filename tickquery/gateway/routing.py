@@ -9,20 +9,20 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Self
 
-from tickcore.cut import choose_cut, dates_of
-from tickcore.drift import of_day
+from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import DataError
-from tickcore.qtypes import date_name, from_q_date, to_q_date
-from tickcore.schema import ColumnSchema, TableSchema
-from tickcore.tiers import HDB, RDB, Holding, Holdings
-from tickcore.values import Table, string, symbol, to_name
+from tickcore.protocol.coverage import HDB, RDB, Coverage, RowRange
+from tickcore.q.qtypes import date_name, from_q_date, to_q_date
+from tickcore.q.schema import ColumnSchema, TableSchema
+from tickcore.q.values import Table, string, symbol, to_name
+from tickquery.builtins.tables import key_names, unkey
 from tickquery.gateway.peers import Peer
+from tickquery.gateway.route_plan import choose_cut, dates_of
 from tickquery.gateway.session import Request, Session
-from tickquery.grouped import Evaluate
-from tickquery.messages import step_message
+from tickquery.plan.fragment import Fragment, SplitTable, Stored, gather, wanted_dates
+from tickquery.plan.fragment_codec import fragment_message
+from tickquery.qsql.by_group import Evaluate
 from tickquery.source import MemoryTable, Wanted, schema_for
-from tickquery.steps import SplitTable, Step, Stored, gather, wanted_dates
-from tickquery.tables import key_names, unkey
 
 _CALENDAR = range(to_q_date(datetime.date(1970, 1, 1)), to_q_date(datetime.date(2100, 1, 1)))
 
@@ -31,30 +31,30 @@ class CutError(DataError):
     """The tiers' holdings leave a gap, which may close as they reload."""
 
 
-def _with_last_known(session: Session) -> dict[Peer, Holdings]:
+def _with_last_known(session: Session) -> dict[Peer, Coverage]:
     """A process that is down and has never answered could hold anything."""
-    holdings = dict(session.holdings)
+    coverage = dict(session.coverage)
     for peer, error in session.down.items():
-        if peer.last_holdings is None:
+        if peer.last_coverage is None:
             raise error
-        holdings[peer] = peer.last_holdings
-    return holdings
+        coverage[peer] = peer.last_coverage
+    return coverage
 
 
 class RoutedTable(SplitTable):
-    def __init__(self, name: str, session: Session, holdings: Mapping[Peer, Holdings]) -> None:
+    def __init__(self, name: str, session: Session, coverage: Mapping[Peer, Coverage]) -> None:
         self._name = name
         self._session = session
-        self._holdings = holdings
-        self._schemas = [each.schemas[name] for each in holdings.values() if name in each.schemas]
-        with_rows = [x.schemas[name] for x in holdings.values() if name in x.schemas and name in x.by_table]
+        self._coverage = coverage
+        self._schemas = [each.schemas[name] for each in coverage.values() if name in each.schemas]
+        with_rows = [x.schemas[name] for x in coverage.values() if name in x.schemas and name in x.by_table]
         columns: dict[str, ColumnSchema] = {}
         for column in (column for schema in self._schemas[:1] + with_rows for column in schema.columns):
             columns.setdefault(column.name, ColumnSchema(column.name, column.qtype))
         self.schema = TableSchema(name, tuple(columns.values()))
 
-    def _parts(self, holdings: Holdings) -> Sequence[Holding]:
-        return [part for parts in holdings.by_table.get(self._name, {}).values() for part in parts]
+    def _parts(self, coverage: Coverage) -> Sequence[RowRange]:
+        return [part for parts in coverage.by_table.get(self._name, {}).values() for part in parts]
 
     @property
     def dates(self) -> Sequence[int]:
@@ -63,12 +63,12 @@ class RoutedTable(SplitTable):
         return self._known_dates()
 
     def _known_dates(self) -> Sequence[int]:
-        parts = [part for holdings in self._holdings.values() for part in self._parts(holdings)]
+        parts = [part for coverage in self._coverage.values() for part in self._parts(coverage)]
         empty = {part.date for part in parts} - {part.date for part in parts if _may_have_rows(part)}
-        return [to_q_date(date) for date in dates_of(self._holdings, self._name) if date not in empty]
+        return [to_q_date(date) for date in dates_of(self._coverage, self._name) if date not in empty]
 
     def for_dates(self, wanted: Wanted) -> Self:
-        tiers, qtypes = self._holdings.values(), self.schema.qtypes
+        tiers, qtypes = self._coverage.values(), self.schema.qtypes
         if all(x.qtypes == qtypes for x in self._schemas) and not any(x.day_schemas for x in tiers):
             return self
         view = copy.copy(self)
@@ -81,24 +81,26 @@ class RoutedTable(SplitTable):
             view.schema = schema_for(self.schema, of_day(schemas) if schemas else None)
         return view
 
-    def run(self, step: Step, evaluate: Evaluate) -> list[Table]:
-        requests = self._requests(step, lambda dates: wanted_dates(dates, step.date_clauses, evaluate))
-        if step.window is None:
+    def run(self, fragment: Fragment, evaluate: Evaluate) -> list[Table]:
+        requests = self._requests(
+            fragment, lambda dates: wanted_dates(dates, fragment.date_clauses, evaluate)
+        )
+        if fragment.window is None:
             return gather(map(unkey, self._session.answers(requests, at_once=True)))
-        direction, tables = -1 if step.window < 0 else 1, []
+        direction, tables = -1 if fragment.window < 0 else 1, []
         for answer in self._session.answers(requests[::direction], at_once=False):
             tables.append(unkey(answer))
-            if sum(map(len, tables)) >= abs(step.window):
+            if sum(map(len, tables)) >= abs(fragment.window):
                 break
         return tables[::direction]
 
-    def _requests(self, step: Step, wanted: Wanted) -> list[Request]:
-        if self._session.down or any(each.cut_off for each in self._holdings.values()):
+    def _requests(self, fragment: Fragment, wanted: Wanted) -> list[Request]:
+        if self._session.down or any(each.cut_off for each in self._coverage.values()):
             self._check_outage(wanted(_CALENDAR))
-        dates = set(wanted([to_q_date(date) for date in dates_of(self._holdings, self._name)]))
-        syms = None if step.syms is None else {to_name(name) for name in step.syms}
+        dates = set(wanted([to_q_date(date) for date in dates_of(self._coverage, self._name)]))
+        syms = None if fragment.syms is None else {to_name(name) for name in fragment.syms}
         try:
-            cut = choose_cut(self._holdings, self._name, lambda date: to_q_date(date) in dates, syms)
+            cut = choose_cut(self._coverage, self._name, lambda date: to_q_date(date) in dates, syms)
         except DataError as error:
             raise CutError(str(error)) from None
         requests: list[Request] = []
@@ -106,28 +108,28 @@ class RoutedTable(SplitTable):
         for peer, shares in groupby(cut, key=lambda share: share[0]):
             if peer in self._session.down:
                 raise self._session.down[peer]
-            if self._name not in self._holdings[peer].schemas:
+            if self._name not in self._coverage[peer].schemas:
                 raise DataError(f"{peer} holds {self._name} but cannot read it. See its status and its log.")
-            message = step_message(self.schema, replace(step, date_clauses=()), is_alone)
+            message = fragment_message(self.schema, replace(fragment, date_clauses=()), is_alone)
             requests.append((peer, [part for _, part in shares], message))
         return requests
 
     def _check_outage(self, wanted: Sequence[int]) -> None:
         """Without an HDB, only the day in progress can be answered. Without the others, only saved days."""
-        up = self._session.holdings.values()
+        up = self._session.coverage.values()
         saved = [part.date for each in up if each.tier == HDB for part in self._parts(each) if part.final]
         live = [part.date for each in up if each.tier == RDB for part in self._parts(each) if not part.final]
         if not wanted:
             return
         last_saved = max(saved, default=datetime.date.min)
         for peer, error in self._session.down.items():
-            if self._holdings[peer].tier == HDB:
+            if self._coverage[peer].tier == HDB:
                 is_unaffected = bool(live) and wanted[0] >= to_q_date(max(live))
             else:
                 is_unaffected = wanted[-1] <= to_q_date(last_saved)
             if not is_unaffected:
                 raise error
-        rdbs = {peer: x for peer, x in self._session.holdings.items() if x.tier == RDB and self._parts(x)}
+        rdbs = {peer: x for peer, x in self._session.coverage.items() if x.tier == RDB and self._parts(x)}
         if all(each.cut_off for each in rdbs.values()):
             for peer, each in rdbs.items():
                 last_known = max(last_saved, *(part.date for part in self._parts(each)))
@@ -138,11 +140,11 @@ class RoutedTable(SplitTable):
                     )
 
 
-def _has_rows(part: Holding) -> bool:
+def _has_rows(part: RowRange) -> bool:
     return part.start is None or part.start != part.end
 
 
-def _may_have_rows(part: Holding) -> bool:
+def _may_have_rows(part: RowRange) -> bool:
     return (
         not part.exact
         or part.end is None
@@ -150,7 +152,7 @@ def _may_have_rows(part: Holding) -> bool:
     )
 
 
-def refusals(tiers: Mapping[Peer, Holdings]) -> Iterator[str]:
+def refusals(tiers: Mapping[Peer, Coverage]) -> Iterator[str]:
     """Why some dates cannot be answered, whichever syms are asked for: the first reason for each table."""
     for name in sorted({name for each in tiers.values() for name in each.by_table}):
         try:
@@ -162,21 +164,21 @@ def refusals(tiers: Mapping[Peer, Holdings]) -> Iterator[str]:
 class RoutedTables(Mapping[str, Stored]):
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._holdings = _with_last_known(session)
-        self._names = {name for each in self._holdings.values() for name in (*each.schemas, *each.by_table)}
+        self._coverage = _with_last_known(session)
+        self._names = {name for each in self._coverage.values() for name in (*each.schemas, *each.by_table)}
         self._tables: dict[str, Stored] = {}
 
     def __getitem__(self, name: str) -> Stored:
         if name not in self._tables:
             holders = {
-                peer: x for peer, x in self._holdings.items() if name in x.schemas or name in x.by_table
+                peer: x for peer, x in self._coverage.items() if name in x.schemas or name in x.by_table
             }
             if not holders:
                 raise KeyError(name)
             if all(each.tier == HDB and name not in each.by_table for each in holders.values()):
                 self._tables[name] = self._whole(name, next(iter(holders)))
             else:
-                self._tables[name] = RoutedTable(name, self._session, self._holdings)
+                self._tables[name] = RoutedTable(name, self._session, self._coverage)
         return self._tables[name]
 
     def _whole(self, name: str, peer: Peer) -> MemoryTable:

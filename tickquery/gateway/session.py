@@ -7,20 +7,20 @@ from typing import Self
 
 from tickcore.errors import PeerError, QError
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import Kind, call_of, frame
-from tickcore.tiers import QUERY, Holding, Holdings, cut_text
-from tickcore.values import Value
+from tickcore.ipc.frames import MessageKind, call_of, frame
+from tickcore.protocol.coverage import QUERY, Coverage, RowRange, cut_text
+from tickcore.q.values import Value
+from tickquery.budget import Budget
 from tickquery.gateway.peers import Peer
-from tickquery.limits import Budget
 
-Request = tuple[Peer, Sequence[Holding], Value]
+Request = tuple[Peer, Sequence[RowRange], Value]
 
 
 class Session:
     """Processes are asked in the order that rows pass through them, so rows on the move are never missed."""
 
     def __init__(self, peers: Sequence[Peer], budget: Budget) -> None:
-        self.holdings: dict[Peer, Holdings] = {}
+        self.coverage: dict[Peer, Coverage] = {}
         self.down: dict[Peer, PeerError] = {}
         self.peers = peers
         self._budget = budget
@@ -31,7 +31,7 @@ class Session:
         try:
             for peer in self.peers:
                 try:
-                    self._links[peer], self.holdings[peer] = peer.open(self._budget)
+                    self._links[peer], self.coverage[peer] = peer.open(self._budget)
                 except PeerError as error:
                     self.down[peer] = error
         except BaseException:
@@ -49,10 +49,10 @@ class Session:
 
     def _has_stand_in(self, peer: Peer) -> bool:
         """Whether another process of its tier holds all that it held when it last answered."""
-        lost = peer.last_holdings
+        lost = peer.last_coverage
         return lost is not None and any(
             other.tier == lost.tier and lost.schemas.keys() <= other.schemas.keys() and _covers(other, lost)
-            for other in self.holdings.values()
+            for other in self.coverage.values()
         )
 
     def answers(self, requests: Sequence[Request], at_once: bool) -> Iterator[Value]:
@@ -64,13 +64,13 @@ class Session:
             self._start(*request)
             yield self._finish(request[0])
 
-    def _start(self, peer: Peer, parts: Sequence[Holding], message: Value) -> None:
+    def _start(self, peer: Peer, parts: Sequence[RowRange], message: Value) -> None:
         if peer not in self._busy:
             self._busy.add(peer)
             link = self._links[peer]
             link.timeout_s = self._budget.limits.timeout_s
             with self._budget.waiting(link.close):
-                link.write(frame(Kind.SYNC, call_of(QUERY, cut_text(parts), message)))
+                link.write(frame(MessageKind.SYNC, call_of(QUERY, cut_text(parts), message)))
 
     def _finish(self, peer: Peer) -> Value:
         link = self._links[peer]
@@ -87,6 +87,6 @@ class Session:
         return answer
 
 
-def _covers(other: Holdings, lost: Holdings) -> bool:
+def _covers(other: Coverage, lost: Coverage) -> bool:
     twins = ((part, other.of(part.table, part.date)) for part in lost.parts)
     return all(twin and all(each.has_all(part.syms or None) for each in twin) for part, twin in twins)

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import cramjam
 
-from hdb.column_reader import ColumnFile
-from hdb.headers import PAGE_BYTES
-from hdb.store import Store
-from hdb.sym_file import Domains, encode_names, read_all_names
-from hdb.table_writer import TableWriter
+from hdb.format.column_reader import ColumnFile
+from hdb.format.headers import PAGE_BYTES
+from hdb.format.sym_file import Domains, encode_names, read_all_names
+from hdb.format.table_writer import TableWriter
+from hdb.write.store import Store
 from tests.fuzz.inputs import EVERY_TYPE, VALUES, joined, parts_of, refusing, small_files
 from tests.support.databases import Mortal, write_table
-from tickcore import wire
-from tickcore._compress import compress
-from tickcore.kxzipped import Algorithm
-from tickcore.values import Mixed, Table
+from tickcore.q import wire
+from tickcore.q._compress import compress
+from tickcore.q.kxzipped import Algorithm
+from tickcore.q.values import Mixed, Table
 
 MAX_BYTES = 8192
 _SUFFIXES = ("", "#", "##")

@@ -5,13 +5,13 @@ import numpy as np
 from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, with_choice
 from tests.support.databases import trades
 from tests.support.esp import SCHEMA, written
-from tickcore import wire
-from tickcore.schema import TableSchema
-from tickerplant.esp.iqloader.config import read_config
-from tickerplant.esp.sources.texts import delimited_source
-from tickerplant.esp.text.elements import XmlReader
-from tickerplant.esp.text.reading import Reading
-from tickerplant.esp.text.writing import Delimited, Xml
+from tickcore.q import wire
+from tickcore.q.schema import TableSchema
+from tickesp.iqloader.config import read_config
+from tickesp.playback.sources.texts import delimited_source
+from tickesp.text.reading import Reading
+from tickesp.text.writing import Delimited, Xml
+from tickesp.text.xml import XmlReader
 
 MAX_BYTES = 2048
 XML, DELIMITED, LOADER, CHUNKED = 0, 6, 7, 8

@@ -1,11 +1,11 @@
 """Handshakes, framing and IPC compression. How a stream is cut into reads must not matter."""
 
 from tests.fuzz.inputs import VALUES, choice_of, exact, refusing, with_choice
-from tickcore import wire
-from tickcore._compress import compress, decompress
 from tickcore.errors import DataError
-from tickcore.ipc.frames import FrameReader, Kind, frame
+from tickcore.ipc.frames import FrameReader, MessageKind, frame
 from tickcore.ipc.handshake import Greeting, read_greeting, read_signature, signature_bytes
+from tickcore.q import wire
+from tickcore.q._compress import compress, decompress
 
 MAX_BYTES = 4096
 
@@ -20,7 +20,7 @@ def seeds(corpus):
     yield with_choice(0, signature_bytes(b"signed"))
     yield with_choice(2, bytes.fromhex("00010000 0000000d fa00000001"))
     for value in VALUES:
-        yield with_choice(6, frame(Kind.SYNC, value) + compressed(wire.encode([value] * 30)))
+        yield with_choice(6, frame(MessageKind.SYNC, value) + compressed(wire.encode([value] * 30)))
 
 
 def run(data, folder):

@@ -20,19 +20,20 @@ from tests.fuzz.inputs import (
     with_choice,
 )
 from tests.support.logs import TRADE, MemoryAside, MemorySource, batches_of, columns, m, row, upd
-from tickcore import wire
-from tickcore.ipc.frames import FrameReader, Kind, header
-from tickcore.log import sidecar, window
-from tickcore.log.decoder import Decoder
-from tickcore.log.drafting import draft_schema
-from tickcore.log.fitting import TableFitter
-from tickcore.log.reader import LogReader
+from tickcore.coerce.updates import TableCoercer
+from tickcore.ipc.frames import FrameReader, MessageKind, header
+from tickcore.log import sidecar
+from tickcore.log.decode.decoder import Decoder
+from tickcore.log.read import read_window
+from tickcore.log.read.reader import LogReader
 from tickcore.log.records import HEADER
-from tickcore.schema import TableSchema
-from tickcore.values import NIL, Dictionary, Table, long, string, symbols
-from tickerplant._chunks import Layout, View
-from tickerplant._converter import Converter
-from tickerplant._intake import Intake
+from tickcore.log.tools.infer_schema import draft_schema
+from tickcore.q import wire
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import NIL, Dictionary, Table, long, string, symbols
+from tickerplant.ingest._chunks import TableLayout, View
+from tickerplant.ingest._converter import Converter
+from tickerplant.ingest._intake import Intake
 
 MAX_BYTES = 4096
 SCHEMA = {"trade": TRADE, "all": TableSchema.of("all", EVERY_TYPE)}
@@ -73,7 +74,7 @@ def _records():
 
 def sidecar_for(records):
     """Its first line and its entries, without the checksum and the guards."""
-    epoch = sidecar.Epoch(1, len(HEADER), {"trade": 0}, {"trade": TRADE})
+    epoch = sidecar.Opening(1, len(HEADER), {"trade": 0}, {"trade": TRADE})
     head = json.dumps({"epochs": [epoch.to_json()], "notes": {}, "sealed_entries": 2})
     entries = [len(HEADER), 0, 0, 0, len(HEADER + records), xxhash.xxh3_64_intdigest(records), 3, 3]
     return head.encode(), np.array(entries, "<u8").tobytes()
@@ -83,7 +84,7 @@ def seeds(corpus):
     for records in _records():
         yield from (with_choice(choice, HEADER + records) for choice in (0, FILTERED | ADOPTING | DRAFTED))
         yield with_choice(INTAKE, records)
-        yield with_choice(INTAKE | 3, header(Kind.ASYNC, len(records)) + records)
+        yield with_choice(INTAKE | 3, header(MessageKind.ASYNC, len(records)) + records)
     first = _records()[0]
     yield with_choice(0, gzip.compress(HEADER + first, mtime=0))
     for choice in (SIGNED, SIGNED | RESUMED):
@@ -103,7 +104,7 @@ def run(data, folder):
     log, head, entries = parts_of(data, 3)
     source = _Source(log, sidecar=signed(head, entries) if choice & SIGNED else head or None)
     # A small window moves often, and leaves no slack to hide a stray read in.
-    with refusing(), mock.patch.multiple(window, READ_BYTES=64, _SLACK_BYTES=1):
+    with refusing(), mock.patch.multiple(read_window, READ_BYTES=64, _SLACK_BYTES=1):
         _replay(source, choice)
     if choice & DRAFTED:
         (folder / "log").write_bytes(log)
@@ -132,18 +133,18 @@ def _replay(source, choice):
 
 
 def _convert(data):
-    fitter = TableFitter(SCHEMA)
-    fitter.set_stamp(1, 1)
-    converter = Converter(fitter, frozenset(), [[[0, 1, 3]], []])
+    coercer = TableCoercer(SCHEMA)
+    coercer.set_stamp(1, 1)
+    converter = Converter(coercer, frozenset(), [[[0, 1, 3]], []])
     converter.take_frames(data)
     converter.take_call(data)
-    for name in filter(fitter.has_rows, SCHEMA):
-        wire.encode(fitter.take_table(name))
+    for name in filter(coercer.has_rows, SCHEMA):
+        wire.encode(coercer.take_table(name))
 
 
 def _take_in(data, choice):
     """Whatever the intake logs, recovery must read, and subscribers must be able to decode."""
-    intake = Intake([Layout(table, 0, False) for table in SCHEMA.values()], bool(choice & 1))
+    intake = Intake([TableLayout(table, 0, False) for table in SCHEMA.values()], bool(choice & 1))
     intake.take_frames(data)
     intake.take_call(data)
     intake.take_records(data)

@@ -3,7 +3,7 @@
 from retick.processes import TEMPLATES, load_process, parameter_class
 from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, small_files, with_choice
 from tests.support.needs import ROOT
-from tickcore.schema import TableSchema
+from tickcore.q.schema import TableSchema
 from tickcore.text.schema_file import format_schema, read_schema
 from tickcore.text.statements import read_statements
 

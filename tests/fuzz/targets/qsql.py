@@ -3,15 +3,15 @@
 from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, with_choice
 from tests.support.sources import Partitioned, Split, in_memory
 from tests.tickquery import test_engine, test_reference_examples
-from tickcore import wire
-from tickcore.schema import TableSchema
-from tickcore.values import Lambda, Primitive, boolean, long, string, symbol, symbols
+from tickcore.q import wire
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Lambda, Primitive, boolean, long, string, symbol, symbols
+from tickquery.budget import Budget, Limits
+from tickquery.builtins.registry import FUNCTIONS
 from tickquery.engine import evaluate
-from tickquery.functions import FUNCTIONS
-from tickquery.limits import Budget, Limits
-from tickquery.messages import step_message
-from tickquery.steps import Step, Yield
-from tickquery.syntax import Name, Phrase
+from tickquery.parse.ast import Name, Phrase
+from tickquery.plan.fragment import Fragment, Output
+from tickquery.plan.fragment_codec import fragment_message
 
 MAX_BYTES = 400
 TEXT, COMPOSED, MESSAGE = 0, 128, 255
@@ -118,7 +118,7 @@ def seeds(corpus):
     by_column = [f"select max {name},b:{name}+prev {name} by sym from every" for name in EVERY_TYPE.columns]
     yield from (with_choice(TEXT, text.encode()) for text in (*_examples(), *by_column))
     yield from (with_choice(COMPOSED, bytes([pick, pick, pick, 7])[: 3 + pick % 2]) for pick in range(256))
-    step = Step(next(iter(Yield)), (Phrase("size", Name("size")),), (), (), (), frozenset([b"A"]), 2)
+    step = Fragment(next(iter(Output)), (Phrase("size", Name("size")),), (), (), (), frozenset([b"A"]), 2)
     for message in (
         [Lambda("{x+y}"), long(1), long(2)],
         [
@@ -130,7 +130,7 @@ def seeds(corpus):
         ],
         [string("meta"), symbol("trade")],
         [symbol(".Q.ind"), symbol("trade"), long(0)],
-        step_message(TableSchema.of("trade", EVERY_TYPE.select(["long"])), step, False),
+        fragment_message(TableSchema.of("trade", EVERY_TYPE.select(["long"])), step, False),
     ):
         yield with_choice(MESSAGE, wire.encode(message))
 

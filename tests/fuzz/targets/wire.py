@@ -1,7 +1,7 @@
 """The value codec in both byte orders, and the display of what it decodes."""
 
 from tests.fuzz.inputs import VALUES, exact, refusing
-from tickcore import wire
+from tickcore.q import wire
 from tickcore.text.display import literal, render
 
 MAX_BYTES = 2048

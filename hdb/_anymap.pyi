@@ -1,6 +1,0 @@
-from tickcore._symbols import SymbolTable
-from tickcore.fs import Bytes
-from tickcore.values import Array
-
-def pack(offsets: Array, data: Array, heap_start: int, names: SymbolTable) -> tuple[Array, Array] | None: ...
-def unpack(entries: Array, heap: Array, heap_start: int, text: Bytes) -> tuple[Array, Array] | None: ...

@@ -1,3 +1,0 @@
-from tickcore.values import Array
-
-def hash_slots(keys: Array) -> Array: ...

@@ -1,0 +1,6 @@
+from tickcore.q._symbols import SymbolTable
+from tickcore.q.values import Array
+from tickcore.system.fs import Bytes
+
+def pack(offsets: Array, data: Array, heap_start: int, names: SymbolTable) -> tuple[Array, Array] | None: ...
+def unpack(entries: Array, heap: Array, heap_start: int, text: Bytes) -> tuple[Array, Array] | None: ...

@@ -1,0 +1,3 @@
+from tickcore.q.values import Array
+
+def hash_slots(keys: Array) -> Array: ...

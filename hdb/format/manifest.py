@@ -1,0 +1,156 @@
+"""What each table that we wrote was made from, kept in `retick$/manifests/<date>.json`.
+
+q takes every entry of a partition for a table, so the manifest lives outside it. It still changes in the
+same step as the partition: before a swap it is given a second set of records, marked with the inode of the
+staged folder, and those apply from the moment that folder is the partition.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hdb.format.splay import examine
+from tickcore.log.sequences import UNNAMED, Span, Spans, extents, row_count_in, spans_from_json
+from tickcore.q.schema import TableSchema
+from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
+from tickcore.system.versioned_json import StoredFormat
+
+_FORMAT = StoredFormat("partition manifest", 2)
+
+
+@dataclass(frozen=True)
+class SourceLog:
+    """`history` tells apart logs of one name, as a new log folder or a promoted spare has."""
+
+    name: str
+    size_bytes: int
+    digest: str = ""
+    history: str = UNNAMED
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`syms` is the sym filter, if any. `is_complete` is false if a hook or damage may have kept rows out."""
+
+    logs: tuple[SourceLog, ...] = ()
+    spans: Spans = ()
+    """The logged rows that it was made from. Empty if the logs did not number them."""
+    filters: dict[str, Any] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
+    is_finished: bool = False
+    is_complete: bool = True
+    notes: dict[str, Any] = field(default_factory=dict)
+    syms: tuple[str, ...] = ()
+    lost_count: int = 0
+    """How many rows of `spans` could not be read from the logs."""
+    schema: TableSchema | None = None
+    """As declared: an untyped column may have been saved as a vector."""
+
+    @property
+    def missing_count(self) -> int:
+        """The rows that the sequence numbers show it to lack: those lost, and those of missing logs."""
+        return self.lost_count + row_count_in(extents(self.spans)) - row_count_in(self.spans)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"schema": self.schema and self.schema.to_json()}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Origin:
+        converted: dict[str, Any] = {
+            "logs": tuple(SourceLog(**log) for log in document["logs"]),
+            "spans": spans_from_json(document["spans"]),
+            "syms": tuple(document["syms"]),
+            "schema": document["schema"] and TableSchema.from_json(document["schema"]),
+        }
+        return cls(**document | converted)
+
+
+def spans_of_version_1(sequence: list[int] | None) -> Spans:
+    return (Span(UNNAMED, *sequence),) if sequence else ()
+
+
+def _upgraded(record: dict[str, Any], table: Path) -> dict[str, Any]:
+    """Version 1 had one range of sequence numbers, and did not count the rows that were lost."""
+    origin = dict(record["origin"])
+    if "sequence" not in origin:
+        return record
+    spans = spans_of_version_1(origin.pop("sequence"))
+    is_damaged = spans and not (origin["is_complete"] or origin["syms"] or origin["hooks"])
+    lost_count = max(row_count_in(spans) - examine(table).row_count, 0) if is_damaged else 0
+    return record | {"origin": origin | {"spans": spans, "lost_count": lost_count, "schema": None}}
+
+
+def file_sizes(table: Path) -> dict[str, int]:
+    """Tells a table from one that another program has since put in its place, yet survives a copy."""
+    try:
+        with os.scandir(table) as entries:
+            return {entry.name: entry.stat().st_size for entry in entries}
+    except FileNotFoundError:
+        return {}
+
+
+def record_of(origin: Origin, table: Path) -> dict[str, Any]:
+    return {"origin": origin.to_json(), "files": file_sizes(table)}
+
+
+def _inode(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
+class Manifest:
+    """One partition's manifest. Only the holder of the date's lock may write it."""
+
+    def __init__(self, root: Path, partition: Path) -> None:
+        self._partition = partition
+        self._path = root / PRIVATE_FOLDER / "manifests" / f"{partition.name}.json"
+
+    def _read(self) -> dict[str, Any]:
+        return _FORMAT.read(self._path) if self._path.exists() else {"tables": {}}
+
+    def _landed(self, document: dict[str, Any]) -> dict[str, Any] | None:
+        swap: dict[str, Any] | None = document.get("swap")
+        with _FORMAT.parsing(self._path):
+            return swap if swap and swap["inode"] == _inode(self._partition) else None
+
+    def landed_swap(self) -> dict[str, Any] | None:
+        """The note given to `announce`, if that swap has happened and `write` has not followed it."""
+        return self._landed(self._read())
+
+    def has_swap(self) -> bool:
+        return "swap" in self._read()
+
+    def records(self, only: str | None = None) -> dict[str, Any]:
+        """The records of the tables that are still as we left them."""
+        while True:
+            before = _inode(self._partition)
+            document = self._read()
+            with _FORMAT.parsing(self._path):
+                recorded = (self._landed(document) or document)["tables"]
+                valid = {
+                    name: _upgraded(record, self._partition / name)
+                    for name, record in recorded.items()
+                    if only in (None, name) and record["files"] == file_sizes(self._partition / name)
+                }
+            if _inode(self._partition) == before:
+                return valid
+
+    def origins(self, only: str | None = None) -> dict[str, Origin]:
+        with _FORMAT.parsing(self._path):
+            return {name: Origin.from_json(record["origin"]) for name, record in self.records(only).items()}
+
+    def origin(self, table: str) -> Origin | None:
+        return self.origins(table).get(table)
+
+    def write(self, fs: FileSystem, records: dict[str, Any], **more: Any) -> None:
+        fs.ensure_folder(self._path.parent)
+        _FORMAT.write(fs, self._path, {"tables": records, **more})
+
+    def announce(self, fs: FileSystem, staged: Path, records: dict[str, Any], **note: Any) -> None:
+        """Say what `records` will be once `staged` has become the partition."""
+        self.write(fs, self.records(), swap={"inode": _inode(staged), "tables": records, **note})

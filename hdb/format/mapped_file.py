@@ -1,0 +1,112 @@
+"""The bytes of a database file, whether or not it is compressed."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import weakref
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tickcore.errors import DataError
+from tickcore.q.kxzipped import MAGIC, Compression, ZippedFile, is_zipped
+from tickcore.q.values import Array
+
+_MAP_FROM_BYTES = 1 << 18
+"""Smaller ranges are cheaper to copy, and a process may hold only some 65,000 mappings."""
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_ssize_t
+_LIBC.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+_LIBC.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _Mapping:
+    """Part of a file in memory. Unlike Python's `mmap`, it keeps no descriptor open."""
+
+    def __init__(self, descriptor: int, offset_bytes: int, size_bytes: int) -> None:
+        skip = offset_bytes % mmap.PAGESIZE
+        address = _LIBC.mmap(
+            None, skip + size_bytes, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset_bytes - skip
+        )
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, _LIBC.munmap, address, skip + size_bytes).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size_bytes,),
+            "typestr": "|u1",
+            "data": (address + skip, True),
+        }
+
+
+class StoredFile:
+    """An open file, which closes when dropped at the latest. Its arrays are read-only, and outlive it."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.close = weakref.finalize(self, os.close, self._descriptor)
+        self._whole: Array | None = None
+        try:
+            self.size_bytes = os.fstat(self._descriptor).st_size
+            self._zipped = None
+            if is_zipped(self._read_at(0, len(MAGIC))):
+                self._zipped = ZippedFile(self._read_at, self.size_bytes, path)
+                self.size_bytes = self._zipped.size_bytes
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_compressed(self) -> bool:
+        return self._zipped is not None
+
+    def is_stored_as(self, compression: Compression | None) -> bool:
+        settings = compression and (compression.algorithm, compression.level)
+        return (self._zipped and self._zipped.settings) == settings
+
+    def _read_at(self, offset_bytes: int, size_bytes: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, size_bytes, offset_bytes)
+        except OSError as error:
+            error.filename = str(self.path)
+            raise
+
+    def read(self, offset_bytes: int, size_bytes: int) -> bytes:
+        """A copy of a range, which stops early at the end of the file."""
+        return (self._zipped.read if self._zipped else self._read_at)(offset_bytes, size_bytes)
+
+    def view(self, offset_bytes: int, size_bytes: int) -> Array:
+        """Exactly this range, mapped if it is large."""
+        if min(offset_bytes, size_bytes) >= 0 and offset_bytes + size_bytes <= self.size_bytes:
+            if self._whole is not None:
+                return self._whole[offset_bytes : offset_bytes + size_bytes]
+            if size_bytes >= _MAP_FROM_BYTES and not self._zipped:
+                return np.asarray(_Mapping(self._descriptor, offset_bytes, size_bytes))
+            if len(data := self.read(offset_bytes, size_bytes)) == size_bytes:
+                return np.frombuffer(data, np.uint8)
+        raise DataError(f"{self.path} is cut short or damaged. Recover its partition again.")
+
+    def keep_mapped(self) -> None:
+        """Map a large file once. Repeated reads are then free, but what they touch stays resident."""
+        if self.size_bytes >= _MAP_FROM_BYTES and not self._zipped:
+            self._whole = self.view(0, self.size_bytes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def starts_with(path: Path, heads: tuple[bytes, ...]) -> bool:
+    """Whether a file's expanded bytes begin in one of these ways. False if it cannot be read."""
+    try:
+        with StoredFile(path) as file:
+            return file.read(0, max(map(len, heads))).startswith(heads)
+    except (DataError, OSError):
+        return False

@@ -1,0 +1,251 @@
+"""Builds one date's partition out of sight, and swaps it in whole."""
+
+from __future__ import annotations
+
+import datetime
+import errno
+import itertools
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hdb.format.manifest import Manifest, Origin, record_of
+from hdb.format.partitions import dated_partitions, partition_folder, writable_private_folder
+from hdb.format.permissions import Permissions, nearest_first, not_ours, require_movable, table_model
+from hdb.format.splay import State, examine, plain_name, same_content
+from hdb.format.sym_file import Domains
+from hdb.format.table_writer import TableWriter
+from hdb.write.chk import Filler
+from tickcore.errors import RetickError
+from tickcore.q.kxzipped import Compression
+from tickcore.q.qtypes import date_name
+from tickcore.system.fs import PRIVATE_FOLDER, File, FileSystem
+
+_COPY_BYTES = 1 << 20
+_CANNOT_LINK = (errno.EPERM, errno.EMLINK, errno.ENOTSUP)
+
+
+@dataclass
+class Published:
+    folder: Path
+    displaced: Path | None = None
+    filled: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def hold_lock(fs: FileSystem, root: Path, name: str) -> File:
+    """Wait for one of a database's locks. Closing the file releases it."""
+    folder = root / PRIVATE_FOLDER / "locks"
+    try:
+        fs.ensure_folder(folder)
+        file = fs.open(folder / name)
+    except PermissionError as error:
+        needed = next(each for each in (folder.parent, *folder.parents) if os.path.lexists(each))
+        raise not_ours(error.filename, needed) from error
+    try:
+        file.lock()
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+class Stage:
+    """Made by `Store.stage`, which holds the date's lock."""
+
+    def __init__(self, root: Path, day: datetime.date, fs: FileSystem) -> None:
+        self._root = root
+        self._fs = fs
+        self.folder = partition_folder(root, day)
+        self._manifest = Manifest(root, self.folder)
+        self._private = writable_private_folder(root, self.folder)
+        self._work = self._private / "staging" / date_name(day)
+        self._staged = self._work / "partition"
+        self.scratch = self._work / "scratch"
+        self._tables: dict[str, TableWriter] = {}
+        self._needs_only_tidying = False
+
+    def begin(self) -> None:
+        """Rows are closed to other accounts until they have been given their access."""
+        segment = self.folder.resolve().parent
+        try:
+            self.clear()
+            if self._private.parent.resolve() != segment:
+                self._stand_in_for(segment)
+            self._fs.ensure_folder(self._staged, 0o700)
+        except PermissionError as error:
+            raise not_ours(error.filename, self._private if self._private.exists() else segment) from error
+        self._fs.make_folder(self.scratch, 0o700)
+
+    def _stand_in_for(self, segment: Path) -> None:
+        """What is made beside a segment must be as well guarded, and inherit the same, as if made in it."""
+        self._fs.ensure_folder(self._private)
+        if os.geteuid() in (0, self._private.stat().st_uid):
+            Permissions(self._fs).follow(self._private, segment)
+
+    def clear(self) -> None:
+        """Finish a swap that has happened, or forget one that has not. Then remove the working folder."""
+        if swap := self._manifest.landed_swap():
+            if not self._needs_only_tidying:
+                self._fs.sync_folder(self.folder.resolve().parent)
+                with hold_lock(self._fs, self._root, "publish"):
+                    self._filler().fill_live(self._root)
+            kept = self._private / "displaced" / swap["kept"]
+            for name in swap["replaced"]:
+                if (self._staged / name).exists():
+                    self._fs.ensure_folder(kept, 0o700)
+                    self._fs.rename(self._staged / name, kept / name)
+            if kept.exists():
+                Permissions(self._fs).follow(kept, self.folder)
+                self._fs.sync_folder(kept)
+        if self._manifest.has_swap():
+            self._manifest.write(self._fs, self._manifest.records())
+        self._fs.remove(self._work)
+
+    def table(self, name: str, row_count: int, compression: Compression | None = None) -> TableWriter:
+        self._tables[name] = TableWriter(self._staged / plain_name(name), row_count, compression, self._fs)
+        return self._tables[name]
+
+    def is_same(self, name: str) -> bool:
+        """Whether the staged table has the same columns and values as the one that it would replace."""
+        live = self.folder / name
+        return examine(live).state in (State.EMPTY, State.WHOLE) and same_content(
+            self._tables[name].folder, live, Domains(self._root)
+        )
+
+    def discard(self, name: str) -> None:
+        self._fs.remove(self._tables.pop(name).folder)
+
+    def publish(self, origins: Mapping[str, Origin]) -> Published:
+        """Make the staged tables live, all at once. `origins` may also cover tables that stay as they are."""
+        assert all(table.is_finished for table in self._tables.values())
+        self._fs.remove(self.scratch)
+        records = {name: each for name, each in self._manifest.records().items() if name not in self._tables}
+        for name, origin in origins.items():
+            records[name] = record_of(origin, (self._staged if name in self._tables else self.folder) / name)
+        done = Published(self.folder)
+        # Filling adds tables to any date, so it may not overlap another date's swap.
+        with hold_lock(self._fs, self._root, "publish"):
+            if self._tables:
+                self._swap(records, done)
+            elif records:
+                self._manifest.write(self._fs, records)
+            filled, warnings = self._filler().fill_live(self._root)
+        done.filled += filled
+        done.warnings += warnings
+        self._tidy(done)
+        return done
+
+    def _partitions(self) -> list[Path]:
+        return list(itertools.chain.from_iterable(dated_partitions(self._root).values()))
+
+    def _filler(self) -> Filler:
+        return Filler(self._fs, self._partitions())
+
+    def _swap(self, records: dict[str, object], done: Published) -> None:
+        live = self.folder.resolve()
+        if live.exists():
+            require_movable(live)
+        permissions = Permissions(self._fs)
+        present = sorted(live.iterdir()) if live.exists() else []
+        for entry in present:
+            if entry.name not in self._tables:
+                self._link(entry, self._staged / entry.name, permissions)
+        done.filled = [
+            f"{live.name}/{name}" for name in self._filler().fill_staged(self._staged, permissions)
+        ]
+        self._give_access(permissions)
+        done.warnings += permissions.warnings
+        self._fs.sync_folder(self._staged)
+
+        replaced = [entry.name for entry in present if entry.name in self._tables]
+        places = (
+            self._private / "displaced" / f"{self.folder.name}_{number}" for number in itertools.count(1)
+        )
+        kept = next(place for place in places if not place.exists())
+        self._manifest.announce(self._fs, self._staged, records, replaced=replaced, kept=kept.name)
+        self._move_in(live)
+        try:
+            self._fs.sync_folder(live.parent)
+        except OSError as error:
+            raise RetickError(
+                f"the new {live} is in place and whole, but could not be synced ({error.strerror}), so a "
+                "power cut could undo it. Put that right, and run this again."
+            ) from error
+        done.displaced = kept if replaced else None
+
+    def _give_access(self, permissions: Permissions) -> None:
+        partitions = nearest_first(self.folder, self._partitions())
+        for name, table in self._tables.items():
+            if model := table_model(name, partitions):
+                permissions.give_table(table.folder, model, replaces=model == self.folder / name)
+        if self.folder.exists():
+            permissions.keep(self._staged, self.folder)
+        else:
+            # The working folder has what any new folder here would have.
+            permissions.follow(self._staged, partitions[0] if partitions else self._work)
+
+    def _tidy(self, done: Published) -> None:
+        """This comes last: until it is done, the manifest shows that the date needs another run."""
+        self._needs_only_tidying = True
+        try:
+            self.clear()
+        except OSError as error:
+            done.displaced = None
+            done.warnings.append(
+                f"The partition is saved, but {self._work} could not be tidied ({error.strerror}). It holds "
+                "any table that was replaced, which the next recovery of this date will keep aside."
+            )
+
+    def _link(self, source: Path, target: Path, permissions: Permissions) -> None:
+        if source.is_dir() and not source.is_symlink():
+            self._fs.make_folder(target)
+            for entry in sorted(source.iterdir()):
+                self._link(entry, target / entry.name, permissions)
+            permissions.keep(target, source)
+            self._fs.sync_folder(target)
+            return
+        try:
+            self._fs.link(source, target)
+        except OSError as error:
+            if error.errno not in _CANNOT_LINK:
+                raise
+            self._copy(source, target, permissions)
+
+    def _copy(self, source: Path, target: Path, permissions: Permissions) -> None:
+        """Under `fs.protected_hardlinks`, another account's file can be linked only if we may write to it."""
+        if source.is_symlink():
+            self._fs.make_symlink(target, source.readlink())
+            return
+        if not (source.is_file() and os.access(source, os.R_OK)):
+            raise not_ours(source, self.folder.resolve())
+        with source.open("rb") as original, self._fs.drafting(target, self._work / "copy", 0o600) as file:
+            while piece := original.read(_COPY_BYTES):
+                file.append(piece)
+            permissions.keep(file.path, source)
+
+    def _move_in(self, live: Path) -> None:
+        try:
+            (self._fs.exchange if live.exists() else self._fs.rename)(self._staged, live)
+        except PermissionError as error:
+            raise not_ours(live.parent, live.parent) from error
+        except OSError as error:
+            if error.errno == errno.EXDEV and live.exists():
+                raise _in_lower_layer(live) from error
+            if error.errno not in (errno.EINVAL, errno.ENOSYS):
+                raise
+            raise RetickError(
+                f"{live} is on a file system that cannot swap two folders in one step, as NFS cannot. "
+                "Nothing was changed. Move that folder away and run this again, or use a local disk."
+            ) from error
+
+
+def _in_lower_layer(live: Path) -> RetickError:
+    place, aside = shlex.quote(str(live)), shlex.quote(f"{live}$")
+    return RetickError(
+        f"{live} cannot be renamed, as a folder in a lower layer of an overlayfs, such as a container's "
+        "image, cannot. Nothing was changed. Keep the database on a volume, or stop its readers and "
+        f"copy the folder to the top layer with: mv {place} {aside} && mv {aside} {place}"
+    )

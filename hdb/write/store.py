@@ -1,0 +1,104 @@
+"""A date-partitioned database, as those who write to it see it."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hdb.format.manifest import Manifest, Origin
+from hdb.format.partitions import date_of, dated_partitions, folder_names, partition_folder, partitions
+from hdb.format.splay import Condition, SplayedTable, examine, plain_name
+from hdb.format.sym_file import Domains, extend_domain
+from hdb.write.partition_swap import Stage, hold_lock
+from tickcore.errors import DataError
+from tickcore.q.qtypes import date_name
+from tickcore.q.schema import SYM
+from tickcore.q.values import Array
+from tickcore.system.fs import DISK, PRIVATE_FOLDER, FileSystem
+
+_SAMPLED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Existing(Condition):
+    """`origin` is None for a table that someone else wrote, or has changed since we did."""
+
+    origin: Origin | None = None
+
+
+class Store:
+    def __init__(self, root: Path, fs: FileSystem = DISK) -> None:
+        self.root = root
+        self.private = root / PRIVATE_FOLDER
+        self._fs = fs
+        self._is_checked = False
+
+    def dates(self) -> list[datetime.date]:
+        return list(dated_partitions(self.root))
+
+    def origins(self, day: datetime.date) -> dict[str, Origin]:
+        """The tables of a date that we wrote, and that are still as we left them."""
+        return Manifest(self.root, partition_folder(self.root, day)).origins()
+
+    def was_interrupted(self, day: datetime.date) -> bool:
+        """Whether a run swapped this date in and stopped, perhaps before its sync. Staging ends its work."""
+        return Manifest(self.root, partition_folder(self.root, day)).landed_swap() is not None
+
+    def existing(self, day: datetime.date, table: str) -> Existing:
+        found = examine(partition_folder(self.root, day) / plain_name(table))
+        return Existing(found.state, found.row_count, found.problem, self.origins(day).get(table))
+
+    def check_sym(self) -> None:
+        """Refuse a database in which adding to `sym` would give the rows already there other symbols."""
+        found = partitions(self.root)
+        if found and not any(map(date_of, found)):
+            raise DataError(
+                f"{self.root} has partitions such as {next(iter(found))}, which are not dates. "
+                "Name a database that is partitioned by date, or a new folder."
+            )
+        if date_of(self.root.name) and any(self.root.glob("*/.d")):
+            raise DataError(f"{self.root} is one partition. Name the database's root, which holds sym.")
+        folders = [folder for each in reversed(found.values()) for folder in each]
+        # The latest partition that has symbols shows a `sym` that was lost or cut short.
+        for folder in [*folders, self.root]:
+            tables = [folder / name for name in folder_names(folder)] if folder.exists() else []
+            needed, table = max(((_position_in_use(table), table) for table in tables), default=(-1, None))
+            if needed >= 0:
+                Domains(self.root).names(SYM, needed, table)
+                break
+        self._is_checked = True
+
+    def enumerate(self, names: Sequence[bytes]) -> Array:
+        """The positions of `names` in `sym`. Unseen ones are added in the order given, durably."""
+        if not self._is_checked:
+            self.check_sym()
+        self._fs.ensure_folder(self.root)
+        return extend_domain(self._fs, self.root / SYM, names)
+
+    @contextmanager
+    def stage(self, day: datetime.date) -> Iterator[Stage]:
+        """Wait for the date's lock, and give a place to build its partition in."""
+        with hold_lock(self._fs, self.root, date_name(day)):
+            stage = Stage(self.root, day, self._fs)
+            try:
+                stage.begin()
+                yield stage
+            finally:
+                # What cannot be cleared now is cleared by the next run, and must not hide this one's outcome.
+                with suppress(OSError):
+                    stage.clear()
+
+
+def _position_in_use(folder: Path) -> int:
+    """The highest position in `sym` that a table's indexes and last rows show. -1 if it is unreadable."""
+    highest = -1
+    with suppress(FileNotFoundError, DataError), SplayedTable(folder) as table:
+        for column in table.columns.values():
+            if column.header.domain == SYM:
+                last_rows = max(0, column.row_count - _SAMPLED_ROWS), column.row_count
+                positions = index[0] if (index := column.index()) else column.stored(*last_rows)
+                highest = max(highest, int(positions.max(initial=-1)))
+    return highest

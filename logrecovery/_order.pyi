@@ -1,3 +1,0 @@
-from tickcore.values import Array
-
-def places_among(names: list[bytes], order: Array, fresh: Array) -> Array: ...

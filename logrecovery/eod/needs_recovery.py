@@ -1,0 +1,39 @@
+"""Whether the HDB already holds all that a day's logs can give it."""
+
+from hdb.format.splay import State
+from hdb.write.store import Store
+from logrecovery.eod.policy import syms_within
+from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.selection import Selection
+from tickcore.log.records import HEADER
+from tickcore.q.schema import Schema
+
+
+def is_due(day: DayLogs, schema: Schema, selection: Selection, store: Store) -> bool:
+    """A day with a gap is not finished, but is not due again until its logs change."""
+    if store.was_interrupted(day.date):
+        return True
+    origins = store.origins(day.date)
+    sizes = {(log.name, log.history, log.source.size_bytes()) for log in day.logs}
+    covered = {
+        name: origin
+        for name, origin in origins.items()
+        if origin.notes.get("has_ended")
+        and sizes <= {(log.name, log.history, log.size_bytes) for log in origin.logs}
+        and (origin.is_finished or origin.notes["open_logs"] == day.open_logs())
+        and syms_within(selection.syms, origin.syms)
+    }
+    saved = {name for origin in covered.values() for name in origin.notes["tables"]}
+    pending = {name for name in {*schema, *origins, *saved} if selection.saves(name)} - covered.keys()
+    if (pending & origins.keys()) - saved:
+        return True
+    states = {name: store.existing(day.date, name).state for name in pending}
+    if State.HALF_WRITTEN in states.values():
+        return True
+    if any(not origin.filters["tables"] for origin in covered.values()):
+        # The day was recovered whole. A table added to the schema since then is no reason to do it again.
+        return any(states.get(name, State.WHOLE) is not State.WHOLE for name in saved)
+    if State.WHOLE in states.values():
+        # Someone else wrote this partition, and their empty tables are theirs too.
+        return State.ABSENT in states.values()
+    return bool(pending) or (not covered and any(size > len(HEADER) for *_, size in sizes))

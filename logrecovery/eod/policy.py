@@ -1,0 +1,112 @@
+"""What recovery does about what it finds, in the logs and in the partition. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from enum import Enum, Flag, auto
+
+from hdb.format.manifest import Origin
+from hdb.format.splay import State
+from hdb.write.store import Existing
+from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.selection import Selection
+from logrecovery.replay.stats import ReplayStats
+from tickcore.errors import RetickError
+from tickcore.log.findings import FindingKind
+from tickcore.log.sequences import without
+from tickcore.q.schema import is_plain_name
+
+
+class Effect(Flag):
+    """What a finding means besides exit code 3. The rest of the log is always recovered."""
+
+    NONE = 0
+    LOSES_ROWS = auto()
+    """Of the table that it names. No RDB may be trimmed on the strength of the saved copy."""
+    LOSES_ANY_ROWS = auto()
+    """The same, but whose rows they were cannot be known."""
+    LEAVES_DAY_OPEN = auto()
+
+
+EFFECTS = {
+    FindingKind.TORN_TAIL: Effect.LOSES_ANY_ROWS,
+    FindingKind.DAMAGE: Effect.LOSES_ANY_ROWS,
+    FindingKind.CHECKSUM: Effect.LOSES_ANY_ROWS,
+    FindingKind.SHORT: Effect.LOSES_ANY_ROWS,
+    FindingKind.REJECTED: Effect.LOSES_ROWS,
+    FindingKind.UNKNOWN_TABLE: Effect.LOSES_ROWS,
+    FindingKind.PADDED: Effect.NONE,
+    FindingKind.SIDECAR: Effect.NONE,
+    FindingKind.REFUSED: Effect.NONE,
+    FindingKind.OPEN: Effect.LEAVES_DAY_OPEN,
+    FindingKind.GAP: Effect.LOSES_ANY_ROWS | Effect.LEAVES_DAY_OPEN,
+}
+
+
+def is_complete(account: ReplayStats, table: str) -> bool:
+    """Whether every row logged for `table` is among those saved."""
+    if table in account.thinned or account.rejects[table] or account.lost[table]:
+        return False
+    effects = ((EFFECTS[FindingKind[found.kind]], found.table) for found in account.found)
+    return not any(
+        Effect.LOSES_ANY_ROWS in effect or (Effect.LOSES_ROWS in effect and named == table)
+        for effect, named in effects
+    )
+
+
+def leaves_day_open(account: ReplayStats) -> bool:
+    return any(Effect.LEAVES_DAY_OPEN in EFFECTS[FindingKind[found.kind]] for found in account.found)
+
+
+def check_names(account: ReplayStats, known: Collection[str], selection: Selection, has_schema: bool) -> None:
+    """Column names are never guessed. Given a schema, a table that nobody asked for is only rejected."""
+    for name in sorted(account.rejects.keys() - known):
+        if account.rejects[name] and is_plain_name(name) and (name in selection.listed or not has_schema):
+            raise RetickError(
+                f"the records of {name} have no column names, and no schema defines it. Nothing was written. "
+                "Give --schema (`retick log schema LOG` drafts one), or leave the table out with --tables."
+            )
+
+
+def check_rejects(account: ReplayStats, saved: Collection[str]) -> None:
+    """So many rejects mean a wrong schema, and a partition of what is left would mislead."""
+    for name in saved:
+        if 2 * account.rejects[name] > account.records[name]:
+            reason = next((found.text for found in account.found if found.table == name), "")
+            raise RetickError(
+                f"{account.rejects[name]:,} of the {account.records[name]:,} records of {name} do not fit "
+                "its schema, so nothing was written. Correct the schema, or leave the table out with "
+                f"--tables. The first: {reason}"
+            )
+
+
+class Verdict(Enum):
+    """What becomes of a table that the partition may hold. The same content is always left as it is."""
+
+    WRITE = auto()
+    LEAVE = auto()
+    ONLY_IF_SAME = auto()
+
+
+def judge(existing: Existing, new: Origin, row_count: int, is_logged: bool, day: DayLogs) -> Verdict:
+    """`is_logged`: the logs have records of the table. If not, they have nothing to put in its place."""
+    if existing.state is not State.WHOLE:
+        return Verdict.WRITE
+    old = existing.origin
+    if old and row_count >= existing.row_count and _is_part(old, new, day):
+        return Verdict.WRITE
+    return Verdict.ONLY_IF_SAME if is_logged else Verdict.LEAVE
+
+
+def syms_within(narrow: Collection[str], wide: Collection[str]) -> bool:
+    """An empty filter passes every sym."""
+    return not wide or (bool(narrow) and set(narrow) <= set(wide))
+
+
+def _is_part(old: Origin, new: Origin, day: DayLogs) -> bool:
+    if old.hooks != new.hooks or not syms_within(old.syms, new.syms):
+        return False
+    if day.is_numbered and old.spans and not without(old.spans, new.spans):
+        return True
+    digests = {log.digest for log in new.logs}
+    return all(log.digest in digests or day.has_same(log) for log in old.logs)

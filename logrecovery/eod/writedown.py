@@ -1,0 +1,224 @@
+"""Turns a replayed day into a partition: decide, enumerate, write, swap."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hdb.format.manifest import Origin
+from hdb.format.mapped_file import StoredFile
+from hdb.format.partitions import dated_partitions
+from hdb.format.splay import State, read_column_names
+from hdb.format.sym_file import read_names
+from hdb.write.partition_swap import Published, Stage
+from hdb.write.store import Existing, Store
+from logrecovery.eod.policy import Verdict, is_complete, judge, leaves_day_open
+from logrecovery.parameters import RecoveryParameters
+from logrecovery.progress import Progress
+from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.rejects import keep_aside
+from logrecovery.replay.selection import Selection
+from logrecovery.replay.stats import ReplayStats
+from logrecovery.report import DayReport, TableReport
+from logrecovery.sort.column_output import Positions, SortedTable, symbols_of, write_table
+from tickcore.errors import DataError, RetickError
+from tickcore.log.sequences import extents
+from tickcore.q.kxzipped import Compression
+from tickcore.q.qtypes import date_name
+from tickcore.q.values import to_name
+from tickcore.system.fs import FileSystem
+from tickcore.system.heap import return_free_memory
+
+
+@dataclass
+class Replayed:
+    """A day's tables, checked and sorted. It can be pickled, so that another process may publish it."""
+
+    day: DayLogs
+    tables: dict[str, SortedTable]
+    account: ReplayStats
+    has_ended: bool
+    report: DayReport
+    aside_paths: list[Path] = field(default_factory=list)
+    was_finished: bool = False
+    """Whether it takes in a partition that was finished."""
+
+    def symbols(self) -> list[bytes]:
+        return symbols_of(self.tables)
+
+
+class PartitionWriter:
+    """Publishes one day, in a stage that holds its lock."""
+
+    def __init__(
+        self,
+        replayed: Replayed,
+        parameters: RecoveryParameters,
+        store: Store,
+        stage: Stage,
+        progress: Progress,
+        fs: FileSystem,
+    ) -> None:
+        self._replayed = replayed
+        self._parameters = parameters
+        self._store = store
+        self._stage = stage
+        self._progress = progress
+        self._fs = fs
+        self._report = replayed.report
+        self._date = replayed.day.date
+        self._report.is_finished = replayed.was_finished or (
+            replayed.has_ended and not leaves_day_open(replayed.account)
+        )
+        self._existing = {name: store.existing(self._date, name) for name in replayed.tables}
+
+    def run(self) -> None:
+        return_free_memory()  # Or what writing takes would come on top of what the replay has freed.
+        report = self._report
+        origins = {name: self._origin(name) for name in sorted(self._replayed.tables)}
+        verdicts = {name: self._verdict(name, origin) for name, origin in origins.items()}
+        with report.timing("write"):
+            # These are settled first, and without adding to `sym`, so that a refusal changes nothing.
+            self._confirm_same([name for name in verdicts if verdicts[name] is Verdict.ONLY_IF_SAME])
+            self._write([name for name in verdicts if verdicts[name] is Verdict.WRITE])
+        for name in [name for name in verdicts if verdicts[name] is Verdict.LEAVE]:
+            report.tables[name] = TableReport(self._existing[name].row_count, "untouched")
+            del origins[name]
+        report.tables = dict(sorted(report.tables.items()))
+        with report.timing("publish"):
+            report.kept_aside += keep_aside(self._replayed.aside_paths, self._store, self._date, self._fs)
+            self._describe(self._stage.publish(origins))
+
+    def _origin(self, name: str) -> Origin:
+        account, selection = self._replayed.account, Selection(self._parameters)
+        spans = account.spans_of(name)
+        return Origin(
+            logs=tuple(dict.fromkeys(account.logs)),
+            spans=spans,
+            lost_count=account.lost[name] if spans else 0,
+            schema=self._replayed.tables[name].schema,
+            filters={"tables": sorted(selection.listed)},
+            syms=selection.syms,
+            hooks=selection.hooks,
+            is_finished=self._report.is_finished,
+            is_complete=is_complete(account, name) and spans == extents(spans),
+            notes={
+                "has_ended": self._replayed.has_ended,
+                "open_logs": self._replayed.day.open_logs(),
+                "tables": sorted(self._replayed.tables),
+            },
+        )
+
+    def _verdict(self, name: str, origin: Origin) -> Verdict:
+        row_count = self._replayed.tables[name].row_count
+        is_logged = bool(row_count or self._replayed.account.records[name] or origin.lost_count)
+        verdict = judge(self._existing[name], origin, row_count, is_logged, self._replayed.day)
+        return Verdict.WRITE if verdict is Verdict.ONLY_IF_SAME and self._parameters.replace else verdict
+
+    def _confirm_same(self, names: list[str]) -> None:
+        sym = self._store.root / "sym"
+        known = set(read_names(sym)) if names and sym.exists() else set()
+        for name in names:
+            table, existing = self._replayed.tables[name], self._existing[name]
+            is_as_long = table.row_count == existing.row_count and not existing.problem
+            if not (is_as_long and known >= {*symbols_of({name: table})}):
+                raise self._refusal(name)
+        self._write(names)
+        for name in names:
+            if self._report.tables[name].outcome != "unchanged":
+                raise self._refusal(name)
+
+    def _refusal(self, name: str) -> RetickError:
+        existing = self._existing[name]
+        source = "other or changed logs, filters or hooks" if existing.origin else "elsewhere"
+        held = existing.problem or (
+            f"{self._stage.folder / name} already holds {existing.row_count:,} rows from {source}, and they "
+            f"differ from the {self._replayed.tables[name].row_count:,} recovered now."
+        )
+        remedy = (
+            "Give --replace (in a parameter file, replace:1b) to put these rows in the place of its own; "
+            "the old table is kept aside."
+        )
+        if self._parameters.merge:
+            remedy = f"They cannot be merged, as nothing says which rows they share. {remedy}"
+        elif existing.origin and existing.origin.spans and self._replayed.day.is_numbered:
+            remedy += " Or give --merge (merge:1b) to keep its rows and add the others."
+        return RetickError(f"{held} Nothing was changed. {remedy}")
+
+    def _write(self, names: Collection[str]) -> None:
+        if not names:
+            return
+        tables = {name: self._replayed.tables[name] for name in names}
+        symbols = symbols_of(tables)
+        positions = Positions(symbols, self._store.enumerate(symbols))
+        compression = Compression.parse(self._parameters.compression)
+        value_count = sum(table.row_count * len(table.schema.columns) for table in tables.values())
+        with self._progress(f"Writing {date_name(self._date)}", value_count) as advance:
+            for name, table in tables.items():
+                writer = self._stage.table(name, table.row_count, compression)
+                write_table(table, writer, positions, advance, self._column_order(name))
+                outcome = self._settle(name, self._existing[name], table.row_count, compression)
+                self._report.tables[name] = TableReport(
+                    table.row_count, outcome, self._replayed.account.rejects[name]
+                )
+
+    def _column_order(self, name: str) -> list[str]:
+        """That of the latest partition, from which q takes it for every date."""
+        for folders in reversed(dated_partitions(self._store.root).values()):
+            with suppress(OSError, DataError):
+                return read_column_names(folders[0] / name)
+        return []
+
+    def _settle(self, name: str, existing: Existing, row_count: int, compression: Compression | None) -> str:
+        if not existing.problem and existing.row_count == row_count and self._stage.is_same(name):
+            is_as_asked = not row_count or _is_stored_as(self._stage.folder / name, compression)
+            if is_as_asked or not self._parameters.replace:
+                if compression and not is_as_asked:
+                    self._report.notes.append(f"{name} keeps its compression. Give --replace to change that.")
+                self._stage.discard(name)
+                return "unchanged"
+        return "saved" if existing.state in (State.ABSENT, State.EMPTY) else "replaced"
+
+    def _describe(self, done: Published) -> None:
+        report = self._report
+        report.folder = str(done.folder)
+        report.problems += done.warnings
+        if done.displaced and any(table.outcome == "replaced" for table in report.tables.values()):
+            report.kept_aside.append(str(done.displaced))
+        if done.filled:
+            report.notes.append(f"Added empty tables where partitions lacked them: {_some(done.filled)}.")
+        if syms := self._parameters.filter_list:
+            found = set(map(to_name, self._replayed.symbols()))
+            if absent := [sym for sym in syms if sym not in found]:
+                report.notes.append(f"No row has the sym {_some(absent)}.")
+        self._note_drift()
+
+    def _note_drift(self) -> None:
+        report = self._report
+        partitions = dated_partitions(self._store.root)
+        for name, table in self._replayed.tables.items():
+            columns = set(table.schema.column_names)
+            folders = [
+                folder / name for date in partitions if date != self._date for folder in partitions[date]
+            ]
+            if unlike := [folder.parent.name for folder in folders if _has_other_columns(folder, columns)]:
+                report.notes.append(
+                    f"{name} has other columns in {_some(unlike)}, which q queries may trip on."
+                )
+
+
+def _is_stored_as(table: Path, compression: Compression | None) -> bool:
+    with StoredFile(table / read_column_names(table)[-1]) as file:
+        return file.is_stored_as(compression)
+
+
+def _has_other_columns(folder: Path, columns: set[str]) -> bool:
+    with suppress(OSError, DataError):
+        return set(read_column_names(folder)) != columns
+    return False
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -1,0 +1,135 @@
+"""Replays one finished interval log into the intraday directory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hdb.format.column_writer import shares_of
+from hdb.intraday.appender import TableAppender
+from hdb.intraday.writer import IntradayWriter
+from logrecovery.eod.policy import is_complete
+from logrecovery.eod.recovery import Recovery, describe
+from logrecovery.intraday.interval_record import IntervalCommit, census_of, hours_of, tables_of
+from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.rejects import keep_aside
+from logrecovery.replay.replayer import Replayer
+from logrecovery.replay.stats import ReplayStats
+from logrecovery.report import DayReport, TableReport
+from logrecovery.sort.column_output import Positions, SortedTable, symbols_of
+from logrecovery.sort.column_stats import saved_order
+from tickcore.coerce.schema_changes import of_day
+from tickcore.log.findings import Finding
+from tickcore.log.names import find_gaps
+from tickcore.log.sequences import Spans, all_spans
+from tickcore.q.qtypes import QType
+from tickcore.q.values import offsets_of
+from tickcore.q.wire import Items
+
+
+def settings_of(recovery: Recovery) -> dict[str, Any]:
+    """The parameters that decide which rows are committed."""
+    parameters = recovery.parameters
+    lists = (
+        "replay_table_list",
+        "save_table_list",
+        "filter_list",
+        "intraday_table_list",
+        "update_function_list",
+    )
+    return {"hooks": recovery.selection.hooks, **{name: sorted(getattr(parameters, name)) for name in lists}}
+
+
+def commit(
+    recovery: Recovery,
+    day: DayLogs,
+    log: Log,
+    in_hdb: Mapping[str, Spans],
+    writer: IntradayWriter,
+    scratch: Path,
+    report: DayReport,
+) -> None:
+    """Rows that are committed already, or that stay `in_hdb`, are passed over."""
+    hours, committed = hours_of(writer.manifest), writer.manifest.tables
+    declared = {name: table.schema for name, table in committed.items()}
+    schema = {name: table for hour in hours for name, table in hour.schema.items()}
+    for name, now in recovery.schema(day, tables_of(hours)).items():
+        schema[name] = of_day([declared[name], now], [now]) if name in declared else now
+    held = all_spans([in_hdb, {name: table.spans for name, table in committed.items()}])
+    takes = recovery.selection.is_intraday
+    replay, account = recovery.read(replace(day, logs=(log,)), schema, held, scratch, takes, report)
+    tables = {name: replay.sorted(name) for name in _tables(recovery, log, replay)}
+    with report.timing("write"):
+        symbols = symbols_of(tables)
+        positions = Positions(symbols, writer.enumerate(symbols))
+        for name, table in tables.items():
+            saved = replace(table.schema, columns=tuple(saved_order(table.schema)))
+            _append(table, writer.table(saved), positions)
+            report.tables[name] = TableReport(table.row_count, "appended", account.rejects[name])
+    with report.timing("commit"):
+        report.kept_aside = keep_aside(replay.aside_paths, recovery.store, day.date, recovery.fs)
+        hour = IntervalCommit(
+            settings_of(recovery),
+            {name: table for name, table in replay.schema.items() if name in tables or account.records[name]},
+            account,
+            {
+                name: census_of(hours, table.schema).absorb(table.census)
+                for name, table in tables.items()
+                if table.row_count
+            },
+            bool(replay.passed_over),
+            report.kept_aside,
+        )
+        notes = hour.to_json()
+        account.note(_new_gaps(hours, log))
+        _commit(writer, account, [*tables, *writer.manifest.tables], notes, recovery.selection.syms)
+    describe(account, report)
+    report.folder = str(writer.folder)
+
+
+def _commit(
+    writer: IntradayWriter,
+    account: ReplayStats,
+    tables: list[str],
+    notes: dict[str, Any],
+    syms: Sequence[str],
+) -> None:
+    spans = {name: account.spans_of(name) for name in tables}
+    incomplete = [name for name in tables if not is_complete(account, name)]
+    writer.commit(account.logs[0], spans, incomplete, notes, syms, account.lost)
+
+
+def _tables(recovery: Recovery, log: Log, replay: Replayer) -> list[str]:
+    """A table that is quiet this hour is still declared, if it is known to belong in interval logs."""
+    expected = log.sidecar.schema if log.sidecar else recovery.parameters.intraday_table_list
+    selection = recovery.selection
+    quiet = {name for name in expected if name in replay.schema and selection.saves(name)}
+    return sorted(name for name in {*replay.tables, *quiet} if selection.is_intraday(name))
+
+
+def _new_gaps(hours: Sequence[IntervalCommit], log: Log) -> list[Finding]:
+    names = [hour.log.name for hour in hours]
+    reported = set(map(str, find_gaps(names)))
+    return [gap for gap in find_gaps([*names, log.name]) if str(gap) not in reported]
+
+
+def _append(table: SortedTable, appender: TableAppender, positions: Positions) -> None:
+    by_code = positions.by_code(table.domain)
+    if table.schema.has_syms:
+        codes, counts = table.groups()
+        partitions = by_code[codes]
+    else:
+        partitions, counts = np.zeros(1, np.int64), np.array([table.row_count])
+    bounds = offsets_of(counts)
+    # One thread: with thousands of short writes, two would spend their time trading the interpreter's lock.
+    for name, chunks in table.columns().items():
+        start, is_symbol = 0, table.schema.qtypes[name] is QType.SYMBOL
+        for chunk in chunks:
+            groups, shares = shares_of(bounds, start, start + len(chunk))
+            stored = by_code.take(chunk) if is_symbol and not isinstance(chunk, Items) else chunk
+            appender.append(name, partitions[groups], shares, stored)
+            start += len(chunk)

@@ -1,0 +1,121 @@
+"""Saved rows that the day's logs can no longer give, and that a new save must therefore take in.
+
+After a lost log folder or a promotion, the HDB or the intraday directory may hold the only copy of some of a
+day's rows. They are known by their spans, and the logs' own copies of them are passed over.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from hdb.format.manifest import Origin
+from hdb.intraday.manifest import IntradayManifest
+from hdb.read.database import Database
+from hdb.write.store import Store
+from logrecovery.intraday.interval_record import hours_of
+from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.selection import Selection
+from logrecovery.replay.stats import ReplayStats
+from tickcore.errors import RetickError
+from tickcore.log.sequences import Spans, all_spans, leading_count, may_repeat, overlaps, without
+from tickcore.q.qtypes import date_name, to_q_date
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Table
+from tickquery.source import TableSource
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The `tables` of one date of the database at `root`, and what they were made from."""
+
+    root: Path
+    date: datetime.date
+    tables: frozenset[str]
+    account: ReplayStats
+    has_ended: bool = False
+    is_finished: bool = False
+
+    @property
+    def spans(self) -> dict[str, Spans]:
+        return {name: self.account.spans_of(name) for name in self.tables}
+
+    def apart_from(self, tables: Collection[str]) -> Kept:
+        spans = {name: spans for name, spans in self.account.spans.items() if name not in tables}
+        lost = Counter({name: count for name, count in self.account.lost.items() if name not in tables})
+        account = replace(self.account, spans=spans, lost=lost)
+        return replace(self, tables=self.tables - set(tables), account=account)
+
+    def sources(self) -> dict[str, TableSource]:
+        found = Database(self.root, single_pass=True).on_date(self.date)
+        return {name: found[name] for name in sorted(self.tables)}
+
+    def pieces(self, source: TableSource, schema: TableSchema) -> Iterator[Table]:
+        return iter(source.with_schema(schema).scan(to_q_date(self.date), schema.column_names, None))
+
+
+def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mapping[str, Spans]) -> Kept | None:
+    """The partition's tables that have rows in neither the logs nor `others`, if they can be added to."""
+    origins = {name: origin for name, origin in store.origins(day.date).items() if selection.keeps(name)}
+    # A log cannot give the rows before some that are passed over.
+    logged = {
+        name: x for name, x in day.spans().items() if leading_count(x, others.get(name, ())) is not None
+    }
+    at_hand = all_spans([logged, others])
+    is_sound = cache(Log.is_sound)
+
+    def is_needed(name: str, origin: Origin) -> bool:
+        if without(origin.spans, at_hand.get(name, ())):
+            return True
+        left = {name: without(origin.spans, others.get(name, ()))}
+        holders = [log for log in day.logs if overlaps(left, day.spans_of(log))]
+        return day.has_ended(None) and not origin.lost_count and not all(map(is_sound, holders))
+
+    needed = {name: origin for name, origin in origins.items() if is_needed(name, origin)}
+    if not (day.is_numbered and needed):
+        return None
+    every = all_spans([{name: origin.spans for name, origin in origins.items()}, at_hand])
+    is_alike = all((x.hooks, x.syms) == (selection.hooks, selection.syms) for x in origins.values())
+    if not is_alike or may_repeat(span.history for spans in every.values() for span in spans):
+        return None
+    # A hook may have made any table's rows from any other's.
+    origins = origins if selection.has_hook else needed
+    account = ReplayStats(list(dict.fromkeys(log for origin in origins.values() for log in origin.logs)))
+    for name, origin in origins.items():
+        account.spans[name], account.lost[name] = list(origin.spans), origin.lost_count
+    account.thinned = {name for name, origin in origins.items() if not origin.is_complete}
+    has_ended = all(origin.notes.get("has_ended") for origin in origins.values())
+    is_finished = all(origin.is_finished for origin in origins.values())
+    return Kept(store.root, day.date, frozenset(origins), account, has_ended, is_finished)
+
+
+def kept_in_intraday(directory: Path, date: datetime.date, manifest: IntradayManifest) -> Kept:
+    account = ReplayStats()
+    for hour in hours_of(manifest):
+        account.add(hour.account)
+    here = Kept(directory / date_name(date), date, frozenset(manifest.tables), account)
+    # The other tables of its logs are read from those.
+    return here.apart_from(account.spans.keys() - manifest.tables.keys())
+
+
+def each_row_once(in_hdb: Kept | None, in_intraday: Kept) -> Sequence[Kept]:
+    """Both are in sym order, so neither can give just a part of its rows."""
+    if in_hdb is None:
+        return [in_intraday]
+    theirs = in_hdb.spans
+    saved = {
+        name
+        for name in theirs
+        if name in in_intraday.tables and not without(in_intraday.spans[name], theirs[name])
+    }
+    in_intraday = in_intraday.apart_from(saved)
+    if overlaps(in_intraday.spans, in_hdb.spans):
+        raise RetickError(
+            f"{in_intraday.root} and the HDB's partition share some rows, and each has others that are not "
+            "in the logs. Put the day's earlier logs back. Or move one of them away, and the other is saved."
+        )
+    return [in_hdb, in_intraday]

@@ -1,0 +1,251 @@
+"""Replays logs into sorted runs."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hdb.format.manifest import SourceLog
+from logrecovery.parameters import DEFAULT_REPLAY, DEFAULT_UPDATE, RecoveryParameters
+from logrecovery.progress import Advance
+from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.double_buffer import overlap
+from logrecovery.replay.kept_rows import Kept
+from logrecovery.replay.selection import Selection
+from logrecovery.replay.stats import Pass, ReplayStats
+from logrecovery.sort.column_output import SortedTable
+from logrecovery.sort.runs import TableRuns
+from logrecovery.sort.symbols import Domain, Interner
+from logrecovery.sort.time_merge import MergedTable
+from tickcore.coerce.updates import Columns
+from tickcore.config.analytics import load_analytic
+from tickcore.errors import RetickError
+from tickcore.log.decode.blocks import Block
+from tickcore.log.findings import FindingKind
+from tickcore.log.read.quarantine import QuarantineFolder
+from tickcore.log.read.reader import LogReader
+from tickcore.log.read.sources import FileSource, LogSource, digest_of
+from tickcore.log.sequences import Spans, all_spans, leading_count
+from tickcore.q.schema import Schema
+from tickcore.speedometer import Speedometer
+from tickcore.system.fs import FileSystem
+
+if TYPE_CHECKING:
+    from logrecovery.replay.hooks import Hook
+
+HOOK_BATCH_ROWS = 65_536
+"""What a hook sees must not depend on `blockSize`, so its batches are cut by this instead."""
+
+_THROTTLED_ROW_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Analytics:
+    replay_log: Callable[..., Any]
+    update: Callable[..., Any] | None
+
+    @classmethod
+    def load(cls, parameters: RecoveryParameters) -> Analytics:
+        replay_log = load_analytic(
+            parameters.log_replay_funct, {DEFAULT_REPLAY: lambda log, replay: replay()}
+        )
+        update = load_analytic(parameters.log_msg_funct, {DEFAULT_UPDATE: lambda table, batch: batch})
+        return cls(replay_log, None if parameters.log_msg_funct == DEFAULT_UPDATE else update)
+
+
+@dataclass
+class Gauges:
+    meter: Speedometer
+    advance: Advance
+    counts_text: bool
+
+    def count(self, block: Block) -> Block:
+        self.advance(block.stored_bytes)
+        if self.counts_text:
+            for name in block.columns:
+                self.meter.add_table(block.table(name))
+        else:
+            self.meter.add(block.byte_count, block.record_count)
+        return block
+
+
+class Replayer:
+    """One pass over some logs. `keeps` says which tables go to runs; `passed_over` has logs with others."""
+
+    def __init__(
+        self,
+        parameters: RecoveryParameters,
+        analytics: Analytics,
+        schema: Schema,
+        scratch: Path,
+        keeps: Callable[[str], bool],
+        fs: FileSystem,
+    ) -> None:
+        self.tables: dict[str, dict[object, TableRuns]] = {}
+        """The runs of each table that has rows, by the series of logs that they came from."""
+        self.passed_over: set[Log] = set()
+        self.skipped: list[Log] = []
+        self._passes: list[Pass] = []
+        self._stem_count = 0
+        self._series: object = None
+        self._parameters = parameters
+        self._analytics = analytics
+        self._scratch = scratch
+        self._keeps = keeps
+        self._fs = fs
+        self._selection = Selection(parameters)
+        self._aside = QuarantineFolder(scratch / "aside", fs)
+        self._reader = LogReader(
+            schema,
+            tables=self._selection.decoded,
+            syms=self._selection.sym_bytes,
+            functions=parameters.update_function_list,
+            adopt=self._selection.adopts,
+            block_rows=HOOK_BATCH_ROWS if analytics.update else _block_rows(parameters),
+            aside=self._aside,
+        )
+        self._hook: Hook | None = None
+        if analytics.update:
+            from logrecovery.replay import hooks  # It loads pyarrow.
+
+            self._hook = hooks.Hook(analytics.update, self._reader.schema, self._selection)
+        self._domain = Domain((self._hook or self._reader).names)
+
+    @property
+    def schema(self) -> Schema:
+        return (self._hook or self._reader).schema
+
+    @property
+    def aside_paths(self) -> list[Path]:
+        return list(self._aside.paths)
+
+    def _stem(self) -> Path:
+        self._stem_count += 1
+        return self._scratch / str(self._stem_count)
+
+    def _runs_of(self, table: str, series: object, domain: Domain) -> TableRuns:
+        parts = self.tables.setdefault(table, {})
+        if series not in parts:
+            parts[series] = TableRuns(self.schema[table], domain, self._stem(), self._fs)
+        return parts[series]
+
+    def sorted(self, table: str) -> SortedTable:
+        parts = [part for part in self.tables.get(table, {}).values() if part.row_count]
+        if len(parts) > 1:
+            return MergedTable(parts, self._stem(), self._fs)
+        return parts[0] if parts else TableRuns(self.schema[table], self._domain, self._stem(), self._fs)
+
+    def take_in(self, kept: Kept) -> None:
+        """Saved rows have been through the filters and the hook already."""
+        interner, block_rows = Interner(), self._parameters.block_size
+        domain = Domain(interner.names)
+        for name, source in kept.sources().items():
+            schema, runs = self.schema[name], self._runs_of(name, kept.root, domain)
+            for piece in kept.pieces(source, schema):
+                for start in range(0, len(piece), block_rows):
+                    runs.flush(interner.columns(piece.take(slice(start, start + block_rows)), schema))
+
+    def read(self, day: DayLogs, held: Mapping[str, Spans], gauges: Gauges) -> ReplayStats:
+        """Rows in `held`, or in an earlier log, are passed over."""
+        sources = []
+        with closing(self._aside):
+            for log, self._series in day.series().items():
+                sources.append(self._read_log(log, _first_new_rows(log, day.spans_of(log), held), gauges))
+                held = all_spans([held, day.spans_of(log)])
+        account = ReplayStats.of(self._reader, sources, self._passes)
+        if self._hook:
+            account.thinned |= self._hook.thinned
+        for log in self.skipped:
+            account.thinned |= self.schema.keys()
+            for name, spans in day.spans_of(log).items():
+                account.spans.setdefault(name, []).extend(spans)
+        return account
+
+    def _read_log(self, log: Log, start: dict[str, int], gauges: Gauges) -> SourceLog:
+        size_bytes = log.source.size_bytes()
+        digests: list[str] = []
+        failures: list[BaseException] = []
+
+        def replay(other: str | Path | None = None) -> None:
+            if failures:
+                raise failures[0]
+            counts = self._reader.counts
+            try:
+                source = log.source if other is None else FileSource(Path(other))
+                digests.append(self._replay_source(log, source, start, gauges))
+            except BaseException as error:
+                # Rows that were read cannot be taken back, so logReplayFunct may not carry on after them.
+                if self._reader.counts != counts:
+                    failures.append(error)
+                raise
+
+        self._analytics.replay_log(Path(log.source.name), replay)
+        if failures:
+            raise failures[0]
+        if not digests:
+            self.skipped.append(log)
+        digest = digests[-1] if digests else digest_of(log.source, 0)
+        return SourceLog(log.name, size_bytes, digest, log.history)
+
+    def _replay_source(self, log: Log, source: LogSource, start: dict[str, int], gauges: Gauges) -> str:
+        """Gives the digest of what was read."""
+        earlier_findings = len(self._reader.findings)
+        blocks = map(gauges.count, self._blocks(source, start))
+        if self._hook:
+            for tables in self._hook.blocks(blocks, self._parameters.block_size):
+                self._flush(log, tables)
+        else:
+            overlap(blocks, lambda block: self._flush(log, block.columns))
+        # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
+        findings = self._reader.findings[earlier_findings:]
+        torn = [finding.start_bytes for finding in findings if finding.kind is FindingKind.TORN_TAIL]
+        return (
+            digest_of(source, min(torn, default=sys.maxsize))
+            if torn or start
+            else self._reader.logs[-1].digest
+        )
+
+    def _blocks(self, source: LogSource, start: dict[str, int]) -> Iterator[Block]:
+        """Only with a `start` do blocks have runs, and only without are the reader's counts those wanted."""
+        before, row_counts = self._logged_rows(), Counter[str]()
+        for block in self._reader.blocks(source, start, ordered=self._hook is not None):
+            for run in block.runs if start else ():
+                row_counts[run.table] += run.end - run.start
+            yield block
+        self._passes.append(Pass(start, row_counts if start else self._logged_rows() - before))
+
+    def _logged_rows(self) -> Counter[str]:
+        return Counter({name: counts.logged_rows for name, counts in self._reader.counts.items()})
+
+    def _flush(self, log: Log, block: Mapping[str, Columns]) -> None:
+        for name, columns in block.items():
+            if self._keeps(name):
+                self._runs_of(name, self._series, self._domain).flush(columns)
+            else:
+                self.passed_over.add(log)
+
+
+def _first_new_rows(log: Log, logged: Mapping[str, Spans], held: Mapping[str, Spans]) -> dict[str, int]:
+    """For each table that has rows in both, where the log's others begin."""
+    starts = {}
+    for name, spans in logged.items():
+        if (held_count := leading_count(spans, held.get(name, ()))) is None:
+            raise RetickError(
+                f"some rows of {name} in {log.source.name} are saved already, and some before them are not. "
+                "Recover all of the day's logs with --replace."
+            )
+        if held_count:
+            starts[name] = spans[0].start + held_count
+    return starts
+
+
+def _block_rows(parameters: RecoveryParameters) -> int:
+    """Under a speed limit a block is about a second's worth, so that reading is steady, not in bursts."""
+    if not parameters.speed_limit:
+        return parameters.block_size
+    return min(parameters.block_size, parameters.speed_limit // _THROTTLED_ROW_BYTES + 1)

@@ -1,0 +1,245 @@
+"""A recovery process that stays up: scheduled EOD, or the intraday watcher.
+
+All work happens on one thread, so two runs never overlap. What is due is read from the logs and the
+HDB each time, so a restart needs nothing special.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from hdb.intraday.manifest import intraday_dates, read_intraday_manifest
+from logrecovery.eod.recovery import Recovery
+from logrecovery.intraday.steps import Intraday
+from logrecovery.parameters import RecoveryParameters
+from logrecovery.process import Outcome, RecoveryJob, mail_report, mailing_failure
+from logrecovery.report import Report
+from logrecovery.schedule import cron, every
+from logrecovery.service.reload_and_trim import HandOver, Notifier
+from logrecovery.service.succession import Succession
+from tickcore.errors import ExitCode, RetickError
+from tickcore.ipc.auth.users import Right
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB
+from tickcore.q.qtypes import date_name
+from tickcore.service.process import CLEAR, Service
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
+
+CATCH_UP_PERIOD = timedelta(seconds=10)
+"""How often, at least, processes that missed a hand-over are tried again."""
+REMINDER_PERIOD = timedelta(hours=1)
+"""A failure recurs at every poll until it is put right. It is logged and mailed only this often."""
+
+_RETRY_STEP = timedelta(seconds=1)
+_LONGEST_SLEEP_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Watcher:
+    def __init__(self, parameters: RecoveryParameters, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._parameters = parameters
+        self._clock = clock
+        self._operator = RecoveryJob(parameters, clock=clock)
+        self.succession = Succession(parameters.hdb_directory, parameters.name, self._operator.recovery.fs)
+        self._notifier = Notifier(parameters, clock)
+        self._intraday = Intraday(self._operator.recovery) if parameters.mode == "intraday" else None
+        if self._intraday is None and parameters.schedule:
+            self._schedule = cron(parameters.schedule, parameters.timezone)
+        else:
+            self._schedule = every(parameters.intraday_frequency)
+        self._next_run = self._next_catch_up = self._last_tick = self._now()
+        self._is_working = False
+        self._last_recovery: dict[str, Any] | None = None
+        self._last_log: str | None = None
+        self._run_faults: list[str] = []
+        self._clear_faults: list[str] = []
+        self._mail_fault: str | None = None
+        self._hand_over = HandOver()
+        self._announced: set[date] = set()
+        self._failed_in_a_row = 0
+        self._totals = dict.fromkeys(("runs_total", "failed_runs_total", "rows_total", "bytes_total"), 0)
+        self._quiet_until: dict[str, datetime] = {}
+        self._sequences: dict[str, int] = {}
+        self._gauges: dict[str, float] = {}
+
+    def tick(self) -> float:
+        """Do whatever is due, and return the seconds until something else is."""
+        now = self._now()
+        if now < self._last_tick:
+            self._next_run, self._next_catch_up = min(self._next_run, self._schedule(now)), now
+        self._last_tick = now
+        if now >= self._next_run:
+            self.poll()
+            self._next_run = self._schedule(now)
+        elif now >= self._next_catch_up:
+            self._catch_up()
+        return max(0.0, (min(self._next_run, self._next_catch_up) - self._now()).total_seconds())
+
+    def poll(self) -> None:
+        """Save all that is due, oldest first, with a hand-over after each save."""
+        self._is_working = True
+        outcomes = [self._conclude(outcome) for outcome in self._saves()]
+        if not any(outcome.has_saved for outcome in outcomes):
+            self._catch_up()
+        self._is_working = False
+        self._run_faults = [_gist(outcome) for outcome in outcomes if outcome.exit_code == ExitCode.FAILED]
+        self._quiet_until = {fault: self._quiet_until[fault] for fault in self._run_faults}
+
+    def _saves(self) -> Iterator[Outcome]:
+        recovery = self._operator.recovery
+        try:
+            if self._intraday:
+                yield from map(Outcome, iter(self._intraday.step, None))
+            else:
+                yield from (Outcome(Report([recovery.recover(day)])) for day in recovery.due_days())
+            self.succession.look_at(recovery.last_listed)
+        except (RetickError, OSError) as error:
+            yield Outcome(error=str(error))
+
+    def _conclude(self, outcome: Outcome) -> Outcome:
+        if outcome.has_saved:
+            for day in outcome.report.days:
+                if day.stage == "intraday":
+                    self._notifier.note_change(INTRADAY_HDB)
+                else:
+                    self._announce(day.date)
+            outcome.hand_over = self._notify()
+        self._operator.finish(outcome)
+        self._count(outcome)
+        now = self._now()
+        if now >= self._quiet_until.get(_gist(outcome), now):
+            if outcome.exit_code == ExitCode.FAILED:
+                self._quiet_until[_gist(outcome)] = now + REMINDER_PERIOD
+            _log.log(logging.WARNING if outcome.exit_code else logging.INFO, "%s", outcome.text())
+            if mail_report(self._parameters, outcome):
+                self._mail_fault = outcome.mail_error
+        self._operator.note_told(outcome)
+        if outcome.has_saved:
+            self._clear_joined_days()
+        return outcome
+
+    def _announce(self, day: date) -> None:
+        self._announced.add(day)
+        self._notifier.note_change(HDB)
+
+    def _notify(self) -> HandOver:
+        with suppress(RetickError, OSError):
+            self._sequences = _saved_sequences(self._operator.recovery)
+        self._hand_over = self._notifier.hand_over()
+        self._failed_in_a_row = self._failed_in_a_row + 1 if self._hand_over.failures else 0
+        retry_delay = min(self._failed_in_a_row * _RETRY_STEP, CATCH_UP_PERIOD)
+        self._next_catch_up = self._now() + (retry_delay or CATCH_UP_PERIOD)
+        return self._hand_over
+
+    def _catch_up(self) -> None:
+        """Reload the databases that missed a save, and trim again any RDB that has restarted."""
+        earlier = self._hand_over.failures
+        done = self._notify()
+        if done.failures != earlier or done.trimmed_row_count:
+            level = logging.WARNING if done.failures else logging.INFO
+            _log.log(level, "catching up:\n%s", Outcome(hand_over=done).text())
+        self._clear_joined_days()
+
+    def _clear_joined_days(self) -> None:
+        """A day's intraday data goes only once every HDB has reloaded since the join, and one serves it."""
+        if not self._intraday:
+            return
+        earlier, self._clear_faults = self._clear_faults, []
+        try:
+            for day in self._intraday.joined_days():
+                if day not in self._announced:
+                    # Someone else, such as `retick recover`, has saved it.
+                    self._announce(day)
+                    self._notify()
+                if not self._hand_over.has_reached_all(HDB):
+                    return
+                if self._hand_over.hdb_dates is not None and day not in self._hand_over.hdb_dates:
+                    raise RetickError(f"no HDB serves {date_name(day)}. Check each one's hdbDirectory")
+                self._notifier.note_change(INTRADAY_HDB)
+                self._intraday.clear(day)
+                self._announced.remove(day)
+                self._notify()
+        except (RetickError, OSError) as error:
+            self._clear_faults = [f"cannot clear intraday data that is now in the HDB: {error}"]
+            if self._clear_faults != earlier:
+                _log.warning("%s", self._clear_faults[0])
+                mail_report(self._parameters, Outcome(problems=self._clear_faults))
+
+    def _count(self, outcome: Outcome) -> None:
+        days = outcome.report.days
+        self._totals["runs_total"] += 1
+        self._totals["failed_runs_total"] += outcome.exit_code == ExitCode.FAILED
+        self._totals["bytes_total"] += sum(day.byte_count for day in days)
+        self._totals["rows_total"] += sum(
+            table.row_count for day in days if day.stage != "join" for table in day.tables.values()
+        )
+        self._last_log = next((day.logs[-1] for day in reversed(days) if day.logs), self._last_log)
+        self._last_recovery = {
+            "time": self._now().isoformat(timespec="seconds"),
+            "summary": outcome.headline(),
+            "stage": days[-1].stage if days else None,
+            "report": outcome.to_json(),
+        }
+        gauges = {"last_exit_code": float(outcome.exit_code)}
+        if outcome.has_saved:
+            gauges["last_save_timestamp_s"] = self._now().timestamp()
+        if outcome.hand_over:
+            gauges["gateway_hold_s"] = outcome.hand_over.hold_s
+        self._gauges = self._gauges | gauges
+
+    def status(self) -> dict[str, Any]:
+        """Called from the server's thread."""
+        return {
+            "mode": self._parameters.mode,
+            "state": "working" if self._is_working else "waiting",
+            "next_run": self._next_run.isoformat(timespec="seconds"),
+            "log": self._last_log,
+            "sequences": self._sequences,
+            "last_recovery": self._last_recovery,
+            "problems": self._problems(),
+            **self._totals,
+            **self._gauges,
+        }
+
+    def _problems(self) -> list[str]:
+        problems = [*self._run_faults, *self._clear_faults, *self._hand_over.failures]
+        problems += self.succession.problems(self._parameters.port)
+        folder = None if self._parameters.ls_process else self._parameters.log_directory
+        if folder and not folder.exists():
+            problems.append(f"{folder} does not exist. Start the tickerplant, or check logDirectory")
+        return [*problems, self._mail_fault] if self._mail_fault else problems
+
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(self._clock.now_ns() / 1e9, UTC)
+
+
+def _saved_sequences(recovery: Recovery) -> dict[str, int]:
+    """How far each table is saved, in the HDB or the intraday directory."""
+    store, folder = recovery.store, recovery.parameters.intraday_directory
+    ranges = [(name, it.spans) for day in store.dates()[-1:] for name, it in store.origins(day).items()]
+    if folder:
+        for day in intraday_dates(folder)[-1:]:
+            tables = read_intraday_manifest(folder / date_name(day)).tables
+            ranges += [(name, table.spans) for name, table in tables.items()]
+    return dict(sorted({name: spans[-1].end for name, spans in ranges if spans}.items()))
+
+
+def _gist(outcome: Outcome) -> str:
+    errors = [outcome.error, *(day.error for day in outcome.report.days)]
+    return f"{outcome.headline()}: {'; '.join(filter(None, errors))}"
+
+
+def watch(parameters: RecoveryParameters, clock: Clock = SYSTEM_CLOCK) -> int:
+    """Run until SIGTERM or Ctrl-C."""
+    with suppress(KeyboardInterrupt), mailing_failure(parameters):
+        watcher = Watcher(parameters, clock)
+        service = Service("DS_LOG_RECOVERY", parameters, watcher.status)
+        service.calls.add_json(CLEAR, Right.ADMIN, lambda _: watcher.succession.clear())
+        with service.in_background():
+            while True:
+                clock.sleep(min(watcher.tick(), _LONGEST_SLEEP_S))
+    return ExitCode.CLEAN

@@ -1,0 +1,114 @@
+"""The parameters of DS_LOG_RECOVERY that say when it runs, where remote logs are, and whom it tells."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tickcore.config.parameters import FilePath, Names, Seconds, listed
+from tickcore.ipc.parameters import Instance, Instances, ServerParameters
+
+
+def _mailbox(text: str) -> str:
+    if not re.fullmatch(r"[\w.+'%&#/-]+@[\w-]+(\.[\w-]+)*", text.strip(), re.ASCII):
+        raise ValueError(f'{text!r} is not one mail address. Write a list as ("a@x.com";"b@x.com")')
+    return text.strip()
+
+
+Mailbox = Annotated[str, AfterValidator(_mailbox)]
+Mailboxes = Annotated[tuple[Mailbox, ...], BeforeValidator(listed)]
+
+
+class ServiceParameters(ServerParameters):
+    schedule: str | None = Field(
+        default=None,
+        description="In EOD mode, a five-field cron expression: the process stays up and, at each match, "
+        "recovers every ended day that is not finished. Blank: run once and exit.",
+    )
+    timezone: ZoneInfo = Field(
+        default=ZoneInfo("UTC"),
+        description="The time zone of `schedule`, and of the midnight that ends another tickerplant's day.",
+    )
+    intraday_frequency: Seconds = Field(
+        default=timedelta(seconds=60), gt=timedelta(0), description="Seconds between looks for finished logs."
+    )
+    ls_process: Instance | None = Field(
+        default=None,
+        description="The log streamer (DS_LS) that serves the logs, if they are on another machine.",
+    )
+
+    hdb_process_list: Instances = Field(
+        default=(), description="HDBs to reload once a day is saved, ours or kdb+'s."
+    )
+    intraday_hdb_process_list: Instances = Field(
+        default=(), description="Intraday HDBs to reload after each log."
+    )
+    rdb_process_list: Instances = Field(
+        default=(), description="RDBs to trim of the rows that another tier serves."
+    )
+    gw_process_list: Instances = Field(default=(), description="Gateways to take offline during a hand-over.")
+    hdb_services: Names = Field(default=(), description="Service classes of HDBs to reload.")
+    ihdb_services: Names = Field(default=(), description="Service classes of intraday HDBs to reload.")
+    rdb_services: Names = Field(default=(), description="Service classes of RDBs to trim.")
+    reload_command: str = Field(default="\\l .", description="What a kdb+ HDB is sent to make it reload.")
+    intraday_reload_command: str | None = Field(
+        default=None,
+        description="What a kdb+ intraday HDB is sent. `{date}` and `{folder}` stand for the latest date and "
+        "its folder. Blank: `\\l {folder}`, or `reloadCommand` if that is set.",
+    )
+    trim_unsaved_rows: bool = Field(
+        default=False,
+        description="Let RDBs be trimmed of rows that a filter, a hook or damage kept out of the saved copy.",
+    )
+
+    email_list: Mailboxes = Field(default=(), description="Who is mailed the report after a clean run.")
+    error_email_list: Mailboxes = Field(
+        default=(), description="Who is mailed the report after any other run."
+    )
+    email_from: Mailbox = Field(default="retick@localhost", description="The sender of those mails.")
+    smtp_host: str = Field(default="localhost", description="The mail server.")
+    smtp_port: int = Field(default=587, ge=1, le=65535, description="The mail server's port.")
+    smtp_security: Literal["starttls", "none"] = Field(
+        default="starttls",
+        description="`starttls` insists on TLS and checks the certificate; `none` sends in clear.",
+    )
+    smtp_ca_file: FilePath | None = Field(
+        default=None, description="Certificates to trust for the mail server, in place of the system's."
+    )
+    smtp_user: str | None = Field(default=None, description="The login at the mail server. Blank: no login.")
+    smtp_password_file: FilePath | None = Field(
+        default=None, description="A file that holds that login's password."
+    )
+
+    @model_validator(mode="after")
+    def _check_operation(self) -> Self:
+        if self.schedule:
+            from logrecovery.schedule import cron
+
+            try:
+                cron(self.schedule, self.timezone)
+            except ValueError as error:
+                raise ValueError(f"schedule {self.schedule!r} is not a cron expression: {error}") from None
+        if bool(self.smtp_user) != bool(self.smtp_password_file):
+            raise ValueError("smtpUser and smtpPasswordFile go together. Set both, or neither")
+        if self.smtp_user and self.smtp_security == "none":
+            raise ValueError("smtpUser would send its password in clear. Set smtpSecurity:`starttls")
+        names = [target for target in (*self.targets, self.ls_process) if isinstance(target, str)]
+        if names and not self.tickerplant:
+            raise ValueError(f"finding {names[0]} needs the registry. Set tickerplant, or give host:port")
+        return self
+
+    @property
+    def targets(self) -> tuple[Instance, ...]:
+        """The processes and service classes that a hand-over calls."""
+        return (
+            *self.hdb_process_list,
+            *self.intraday_hdb_process_list,
+            *self.rdb_process_list,
+            *self.gw_process_list,
+            *self.hdb_services,
+            *self.ihdb_services,
+            *self.rdb_services,
+        )

@@ -1,0 +1,3 @@
+from tickcore.q.values import Array
+
+def places_among(names: list[bytes], order: Array, fresh: Array) -> Array: ...

@@ -1,0 +1,82 @@
+"""What must be known of all a table's rows before the first can be written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tickcore.q.columns import nulls
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import SYM, ColumnSchema, TableSchema
+from tickcore.q.values import Symbols, from_name, to_name
+from tickcore.q.wire import Items, decode_items, encode_items
+
+_ATOM_TYPES = {256 - qtype: qtype for qtype in QType if qtype is not QType.LIST}
+
+
+def saved_order(schema: TableSchema) -> list[ColumnSchema]:
+    """The columns as `.d` lists them."""
+    parted = schema.has_syms
+    return sorted(schema.columns, key=lambda column: not (parted and column.name == SYM))
+
+
+@dataclass
+class ColumnStats:
+    """`firsts` has each column's symbols in order of first appearance in the log, which is the order in
+    which kdb+ adds them to `sym`. `kinds` has the type bytes of each untyped column's values."""
+
+    firsts: dict[str, dict[bytes, None]] = field(default_factory=dict)
+    kinds: dict[str, set[int]] = field(default_factory=dict)
+
+    def note_symbols(self, column: str, names: list[bytes]) -> None:
+        self.firsts.setdefault(column, {}).update(dict.fromkeys(names))
+
+    def note_items(self, column: str, items: Items) -> None:
+        kinds = self.kinds.setdefault(column, set())
+        kinds.update(np.flatnonzero(np.bincount(items.data[items.offsets[:-1]])).tolist())
+        if kinds == {256 - QType.SYMBOL} and isinstance(atoms := decode_items(items), Symbols):
+            self.note_symbols(column, atoms.tolist())
+
+    def note_nulls(self, column: ColumnSchema) -> None:
+        if column.qtype is QType.SYMBOL:
+            self.note_symbols(column.name, [b""])
+        elif column.qtype is QType.LIST:
+            self.note_items(column.name, encode_items(nulls(QType.LIST, 1)))
+
+    def saved_type(self, column: ColumnSchema) -> QType:
+        """As in q, an untyped column that holds atoms of one type becomes a vector of that type."""
+        match list(self.kinds.get(column.name, ())):
+            case [kind] if kind in _ATOM_TYPES:
+                return _ATOM_TYPES[kind]
+        return column.qtype
+
+    def symbols(self, schema: TableSchema) -> list[bytes]:
+        """The table's symbols in kdb+'s order: column by column, by first appearance."""
+        enumerated = [column.name for column in schema.columns if self.saved_type(column) is QType.SYMBOL]
+        return [name for column in enumerated for name in self.firsts.get(column, ())]
+
+    def absorb(self, later: ColumnStats) -> ColumnStats:
+        """Take in the census of the rows that follow these, and return the part of it that was new."""
+        news = ColumnStats(kinds=later.kinds)
+        for column, names in later.firsts.items():
+            known = self.firsts.setdefault(column, {})
+            news.firsts[column] = {name: None for name in names if name not in known}
+            known.update(names)
+        for column, kinds in later.kinds.items():
+            self.kinds.setdefault(column, set()).update(kinds)
+        return news
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "firsts": {column: [to_name(name) for name in names] for column, names in self.firsts.items()},
+            "kinds": {column: sorted(kinds) for column, kinds in self.kinds.items()},
+        }
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> ColumnStats:
+        return cls(
+            {column: dict.fromkeys(map(from_name, names)) for column, names in document["firsts"].items()},
+            {column: set(kinds) for column, kinds in document["kinds"].items()},
+        )

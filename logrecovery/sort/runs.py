@@ -1,0 +1,164 @@
+"""One table's rows on their way from log order to sym order, in memory that follows the block size.
+
+Each block is counting-sorted, and each of its columns appended to a scratch file as a run. At the end one
+plan says in which order to take the runs' slices, and each column is copied by it, apart from the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from hdb.format.column_writer import repeated
+from logrecovery.sort._rows import Merger, Planner, Sorting, tally
+from logrecovery.sort.column_stats import ColumnStats
+from logrecovery.sort.run_file import RunFile
+from logrecovery.sort.symbols import Domain
+from tickcore.coerce.updates import Columns
+from tickcore.log.decode.blocks import row_count_of
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import SYM, TableSchema
+from tickcore.q.values import Array, Symbols
+from tickcore.q.wire import Items
+from tickcore.system.fs import FileSystem
+
+FAN_IN = 512
+"""The most runs merged at once. More than that are first merged into fewer."""
+
+CHUNK_BYTES = 1 << 20
+_ONE_KEY = np.zeros(1, np.int32)
+
+Chunk: TypeAlias = "Array | Items"
+"""Some rows of one column: fixed-width values, a symbol's codes in the domain, or encoded items."""
+
+
+class TableRuns:
+    """Its scratch files' names begin with `stem`. It can be sent to another process."""
+
+    thread_count = 3
+    """Enough to keep two cores and a disk busy. Each more holds its runs and its column on disk at once."""
+
+    def __init__(self, schema: TableSchema, domain: Domain, stem: Path, fs: FileSystem) -> None:
+        self.schema = schema
+        self.domain = domain
+        self.census = ColumnStats()
+        self.row_count = 0
+        self._stem = stem
+        self._fs = fs
+        self._counts: dict[str, Array] = {}
+        self._file_count = 0
+        self._groups = self._new_file()
+        self._files = {
+            name: self._new_file() for name in schema.column_names if name != SYM or not schema.has_syms
+        }
+
+    def _new_file(self) -> RunFile:
+        self._file_count += 1
+        return RunFile(self._stem.with_suffix(f".{self._file_count}.runs"), self._fs)
+
+    def flush(self, columns: Columns) -> None:
+        """Sort one block of rows, whose symbols are in the domain, and save it as the next run."""
+        if not (row_count := row_count_of(columns)):
+            return
+        if self.schema.has_syms:
+            syms = columns[SYM]
+            assert isinstance(syms, Symbols)
+            sorting = Sorting(syms.codes, self.domain.order())
+        else:
+            sorting = Sorting(np.zeros(row_count, np.int32), _ONE_KEY)
+        self._groups.add([sorting.groups])
+        for name, column in columns.items():
+            if isinstance(column, Symbols):
+                self._count(name, column.codes)
+            if isinstance(column, Items):
+                self.census.note_items(name, column)
+                self._files[name].add([sorting.items(column.offsets, column.data)])
+            elif name in self._files:
+                values = np.ascontiguousarray(column.codes if isinstance(column, Symbols) else column.data)
+                self._files[name].add([sorting.values(values.view(np.uint8), values.nbytes // row_count)])
+        self.row_count += row_count
+
+    def _count(self, column: str, codes: Array) -> None:
+        counts = self._counts.get(column, np.zeros(0, np.int64))
+        if len(counts) <= (last := int(codes.max())):
+            counts = self._counts[column] = np.pad(counts, (0, last + 1 - len(counts)))
+        self.census.note_symbols(column, self.domain.named(tally(codes, counts)))
+
+    def groups(self) -> tuple[Array, Array]:
+        """The codes of `sym` in saved order, and how many rows each has."""
+        counts = self._counts.get(SYM, np.zeros(0, np.int64))
+        order = self.domain.order()
+        codes = order[order < len(counts)]
+        codes = codes[counts[codes] > 0]
+        return codes, counts[codes]
+
+    def columns(self) -> dict[str, Iterator[Chunk]]:
+        """A column's runs are deleted once it is read, so the next can have their disk and page cache."""
+        if not self.row_count:
+            return {name: iter(()) for name in self.schema.column_names}
+        _ = self._planned  # Here, because several threads are about to read it.
+
+        def used_up(name: str) -> Iterator[Chunk]:
+            yield from self.peek(name)
+            if name in self._files:
+                self._files[name].remove()
+
+        return {name: used_up(name) for name in self.schema.column_names}
+
+    def peek(self, name: str) -> Iterator[Chunk]:
+        """One column, which `columns` can still give afterwards."""
+        runs, plan = self._planned
+        return self._merged(name, runs, plan, 0) if name in self._files else repeated(*self.groups())
+
+    @cached_property
+    def _planned(self) -> tuple[range, RunFile]:
+        while len(self._groups) > FAN_IN:
+            self._merge_into_fewer()
+        runs, plan = range(len(self._groups)), self._new_file()
+        plan.add(self._steps(runs))
+        return runs, plan
+
+    def _merge_into_fewer(self) -> None:
+        every = range(len(self._groups))
+        batches = [every[start : start + FAN_IN] for start in every[::FAN_IN]]
+        plans, groups = self._new_file(), self._new_file()
+        for runs in batches:
+            plans.add(self._steps(runs))
+            groups.add(steps[:, :2].copy() for steps in self._steps(runs))
+        for name, old in self._files.items():
+            new = self._new_file()
+            for number, runs in enumerate(batches):
+                new.add(map(_as_in_a_run, self._merged(name, runs, plans, number)))
+            old.remove()
+            self._files[name] = new
+        plans.remove()
+        self._groups.remove()
+        self._groups = groups
+
+    def _steps(self, runs: range) -> Iterator[Array]:
+        with self._groups.reading(runs) as groups:
+            planner = Planner(groups, self.domain.ranks() if self.schema.has_syms else _ONE_KEY)
+            while len(steps := planner.take(CHUNK_BYTES)):
+                yield steps
+
+    def _merged(self, name: str, runs: range, plans: RunFile, number: int) -> Iterator[Chunk]:
+        qtype = self.schema.qtypes[name]
+        with plans.reading(range(number, number + 1)) as (plan,), self._files[name].reading(runs) as readers:
+            merger = Merger(plan, readers)
+            if qtype is QType.LIST:
+                while len(items := Items(*merger.take_items(CHUNK_BYTES))):
+                    yield items
+                return
+            dtype = np.dtype(np.int32) if qtype is QType.SYMBOL else qtype.dtype
+            while len(data := merger.take_values(CHUNK_BYTES, dtype.itemsize)):
+                yield data.view(dtype)
+
+
+def _as_in_a_run(chunk: Chunk) -> Array:
+    if not isinstance(chunk, Items):
+        return chunk
+    return Sorting(np.zeros(len(chunk), np.int32), _ONE_KEY).items(chunk.offsets, chunk.data)

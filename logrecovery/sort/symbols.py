@@ -1,0 +1,61 @@
+"""A replay's private symbols, and their order."""
+
+import numpy as np
+
+from logrecovery.sort._order import places_among
+from tickcore.coerce.updates import Columns
+from tickcore.q._symbols import SymbolTable
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Array, Column, Symbols, Table, Vector
+from tickcore.q.wire import Items, encode_items
+
+
+class Domain:
+    """A list of names that only grows. A symbol's code is its position in it.
+
+    New names never change the order of the old ones, so a run sorted early is still sorted at the end.
+    """
+
+    def __init__(self, names: list[bytes]) -> None:
+        self.names = names
+        self._order = np.zeros(0, np.int32)
+
+    def order(self) -> Array:
+        """Every code, in the order of the names' bytes."""
+        known = len(self._order)
+        if fresh := self.names[known:]:
+            codes = np.array(sorted(range(len(fresh)), key=fresh.__getitem__), np.int32) + np.int32(known)
+            self._order = np.insert(self._order, places_among(self.names, self._order, codes), codes)
+        return self._order
+
+    def ranks(self) -> Array:
+        """Each code's place in `order`."""
+        order = self.order()
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order))
+        return ranks
+
+    def named(self, codes: Array) -> list[bytes]:
+        return [self.names[code] for code in codes.tolist()]
+
+
+class Interner:
+    """Gives rows that come from no log the form of a log's blocks, with symbols in `names`."""
+
+    def __init__(self) -> None:
+        self.names: list[bytes] = []
+        self._symbols = SymbolTable()
+
+    def columns(self, rows: Table, schema: TableSchema) -> Columns:
+        return {column.name: self._stored(rows[column.name], column.qtype) for column in schema.columns}
+
+    def _stored(self, column: Column, qtype: QType) -> Vector | Symbols | Items:
+        if qtype is QType.LIST or not isinstance(column, Vector | Symbols):
+            return encode_items(column)
+        if isinstance(column, Vector):
+            return column
+        column = column.compact()
+        codes = self._symbols.add(column.names)[column.codes]
+        self.names += self._symbols.names(len(self.names))
+        return Symbols(np.ascontiguousarray(codes), self.names)

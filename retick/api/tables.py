@@ -1,0 +1,73 @@
+"""What a database and a log have in common: named tables, and q-sql over them."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from retick.api.convert import to_python
+from retick.api.table import TableView
+from tickcore.errors import UsageError
+from tickcore.q.qtypes import from_q_date
+from tickquery.budget import Budget, Limits
+from tickquery.source import TableSource
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Tables(ABC):
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._views: dict[str, TableView] = {}
+
+    @abstractmethod
+    def _sources(self) -> Mapping[str, TableSource]: ...
+
+    @property
+    def tables(self) -> list[str]:
+        return sorted(self._sources())
+
+    @property
+    def dates(self) -> list[datetime.date]:
+        present = {date for source in self._sources().values() for date in source.dates or ()}
+        return [from_q_date(date) for date in sorted(present)]
+
+    def _source(self, name: str) -> TableSource:
+        if name not in (sources := self._sources()):
+            raise UsageError(
+                f"{self._label} has no table {name}. It has {', '.join(sorted(sources)) or 'none'}."
+            )
+        return sources[name]
+
+    def __getitem__(self, name: str) -> TableView:
+        if name not in self._views:
+            self._source(name)
+            self._views[name] = TableView(name, lambda: self._source(name))
+        return self._views[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tables)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.tables
+
+    def query(self, text: str) -> Any:
+        """Run q-sql. A table, keyed or not, comes back as an Arrow table, and a vector as an Arrow array."""
+        from tickquery.engine import query
+
+        unlimited = Budget(Limits(timeout_s=math.inf, max_result_bytes=sys.maxsize))
+        return to_python(query(text, self._sources(), budget=unlimited))
+
+    def plot_rows(self) -> Figure:
+        """Rows by date and table."""
+        from retick.api.plots import plot_rows
+
+        return plot_rows(self._sources())
+
+    def __repr__(self) -> str:
+        return f"<{self._label}: {' '.join(self.tables) or 'no tables'}>"

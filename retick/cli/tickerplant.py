@@ -1,0 +1,99 @@
+"""`retick feed`, `roll`, `eod` and `promote`: commands for a running tickerplant."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retick.cli.options import CaFile, KeyFile
+from tickcore.errors import ExitCode
+
+if TYPE_CHECKING:
+    from tickcore.ipc.client import Client
+
+Tickerplant = Annotated[
+    str, typer.Argument(metavar="ADDRESS", help="The tickerplant: [host]:port[:user:password].")
+]
+
+
+def _connect(address: str, key_file: Path | None, ca_file: Path | None) -> "Client":
+    from tickcore.ipc.address import parse_address
+    from tickcore.ipc.auth.login import Login
+    from tickcore.ipc.client import Client
+
+    return Client(parse_address(address), Login(key_file=key_file, ca_file=ca_file))
+
+
+def roll(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
+    """Make a tickerplant seal its interval log and begin the next."""
+    with _connect(address, key_file, ca_file) as client:
+        print(f"Now writing {client.call_json('.retick.roll')['log']}.")
+
+
+def eod(
+    address: Tickerplant,
+    force: Annotated[
+        bool, typer.Option("--force", help="End a day that has not begun by the clock.")
+    ] = False,
+    key_file: KeyFile = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Make a tickerplant end the trading day. A date never reopens."""
+    with _connect(address, key_file, ca_file) as client:
+        days = client.call_json(".retick.eod", force)
+    print(f"Ended {days['ended']}. The trading day is now {days['day']}.")
+
+
+def promote(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
+    """Make a hot spare the primary. Stop the old primary first."""
+    with _connect(address, key_file, ca_file) as client:
+        outcome = client.call_json(".retick.promote")
+    rows = ", ".join(f"{table} {number:,}" for table, number in outcome["sequences"].items())
+    print(f"Promoted, with these rows logged: {rows}.")
+    if outcome["primary_was_up"]:
+        typer.echo(
+            "The old primary was still up. Stop it now: rows that it takes will not reach here.", err=True
+        )
+
+
+def clear(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="A tickerplant's or log recovery's.")],
+    key_file: KeyFile = None,
+    ca_file: CaFile = None,
+) -> None:
+    """End a tickerplant's alarm about refused updates, or log recovery's about another tickerplant's logs."""
+    with _connect(address, key_file, ca_file) as client:
+        logs = (client.call_json(".retick.clear") or {}).get("logs", [])
+    print("Cleared." + "".join(f"\nThe updates are now in {log}" for log in logs))
+
+
+def feed(
+    address: Tickerplant,
+    rate: Annotated[int, typer.Option(min=1, help="Rows a second, trades and quotes together.")] = 1000,
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.")] = None,
+    rows: Annotated[int | None, typer.Option(min=0, help="Stop after this many rows.")] = None,
+    syms: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many symbols there are.")] = 500,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the symbols and prices.")] = 0,
+    key_file: KeyFile = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Publish made-up trades and quotes at a set rate, until stopped."""
+    from retick.demo.feed import Feed
+    from retick.demo.market import Market
+    from tickcore.client.publisher import Publisher
+
+    limits = [
+        limit for limit in (rows, None if seconds is None else round(seconds * rate)) if limit is not None
+    ]
+    with _connect(address, key_file, ca_file) as client:
+        source = Feed(Publisher(client), Market(syms, seed))
+        try:
+            source.run(rate, min(limits, default=None))
+        except KeyboardInterrupt:
+            print(f"Sent {source.row_count:,} rows.")
+            raise
+        refused_count = source.publisher.flush()
+    print(f"Published {source.row_count:,} rows.")
+    if refused_count:
+        typer.echo(f"The tickerplant refused {refused_count:,} updates. Its log says why.", err=True)
+        raise typer.Exit(ExitCode.SET_ASIDE)

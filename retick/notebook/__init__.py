@@ -1,1 +1,0 @@
-"""Databases, logs and recoveries as Python objects, with no server."""

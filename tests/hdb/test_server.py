@@ -1,0 +1,178 @@
+"""DS_HDB and DS_IHDB, over sockets."""
+
+import datetime
+import shutil
+import threading
+
+import pytest
+
+from hdb.format.manifest import Origin
+from hdb.intraday.writer import IntradayWriter, clear_intraday
+from hdb.process import Hdb
+from tests.support.databases import DAY, save_day, save_hour, span, trades
+from tests.support.tiers import TierClient, saved_thread
+from tickcore.errors import QError, UsageError
+from tickcore.ipc.auth.login import Login
+from tickcore.ipc.frames import call_of
+from tickcore.protocol.coverage import HDB, HOLDINGS, RELOAD, Coverage, RowRange
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Lambda, date, string, symbol, vector
+from tickcore.system.fs import DISK
+from tickquery.engine import query
+
+NEXT_DAY = DAY + datetime.timedelta(days=1)
+
+
+@pytest.fixture
+def root(tmp_path):
+    save_day(tmp_path / "hdb", DAY, {"trade": trades("A B")}, Origin(spans=span(0, 2), is_finished=True))
+    return tmp_path / "hdb"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        string("\\l ."),
+        string('system"l ."'),
+        string(".hdb.reload[]"),
+        string(".idb.reload[]"),
+        call_of("{system x}", string("l .")),
+        [symbol("reload"), date(DAY)],
+        [Lambda("{(1b;`reload x)}"), date(DAY)],
+        call_of(RELOAD),
+    ],
+)
+def test_a_new_partition_and_its_new_syms_appear_at_a_reload(root, call):
+    with saved_thread(hdb_directory=root) as hdb:
+        save_day(root, NEXT_DAY, {"trade": trades("NEW A", 3)})
+        assert hdb.sizes() == [1, 2]
+        hdb.send(call)
+        assert hdb.ask("exec sym from trade").tolist() == [b"A", b"B", b"A", b"NEW"]
+
+
+def test_reloading_needs_the_admin_right_however_it_is_asked_for(root, tmp_path):
+    (tmp_path / "users").write_text("ann:pw\nfeed:pw:publish\n")
+    with saved_thread(Login("ann", "pw"), hdb_directory=root, users_file=tmp_path / "users") as hdb:
+        assert hdb.sizes() == [1, 2]
+        for call in string("\\l ."), call_of("{system x}", string("l .")), call_of(RELOAD):
+            with pytest.raises(QError, match="needs the admin right"):
+                hdb.request(call)
+        with (
+            TierClient(hdb.address, Login("feed", "pw")) as feed,
+            pytest.raises(QError, match="subscribe right"),
+        ):
+            feed.sizes()
+
+
+def test_a_query_in_flight_finishes_on_the_old_view(root):
+    tier = Hdb(HDB, root, None)
+
+    def slow_query(tables):
+        save_day(root, DAY, {"trade": trades("C", 9)})
+        reloading = threading.Thread(target=tier.reload)
+        reloading.start()
+        reloading.join()
+        return query("exec size from trade", tables)
+
+    assert tier.read(slow_query, None).data.tolist() == [1, 2]
+    assert tier.read(lambda tables: query("exec size from trade", tables), None).data.tolist() == [9]
+
+
+def test_partitions_are_read_by_name_and_a_clash_of_types_is_named(root):
+    rows = trades("A", 3)
+    save_day(root, NEXT_DAY, {"trade": rows.select(["sym", "size", "time", "price"])})
+    with saved_thread(hdb_directory=root) as hdb:
+        assert hdb.ask("exec price from trade").data.tolist() == [1.5, 2.5, 3.5]
+        save_day(root, NEXT_DAY, {"trade": trades("A", 3, price=rows["sym"])})
+        hdb.call(RELOAD)
+        with pytest.raises(QError, match=r"column price of trade is float in .*2024.01.02, and symbol"):
+            hdb.ask("select from trade")
+
+
+def test_coverage_are_sent_only_when_they_change_and_a_cut_names_whole_parts(root):
+    save_day(root, NEXT_DAY, {"trade": trades("A", 3)}, Origin(spans=span(2, 4), syms=("A",)))
+    with saved_thread(hdb_directory=root) as hdb:
+        coverage = hdb.coverage()
+        first, second = coverage.parts
+        assert (first, second) == (
+            RowRange("trade", DAY, 0, 2, True),
+            RowRange("trade", NEXT_DAY, 2, 4, False, syms=("A",)),
+        )
+        assert hdb.call_json(HOLDINGS, coverage.version) is None
+        assert (hdb.sizes([second]), hdb.sizes([])) == ([3], [])
+        save_day(root, NEXT_DAY, {"trade": trades("A B", 3)}, Origin(spans=span(2, 4), is_finished=True))
+        assert Coverage.from_json(hdb.call_json(RELOAD)).parts[1].final
+        with pytest.raises(QError, match=r"^stale cut"):
+            hdb.sizes([second])
+
+
+def test_a_table_that_only_fills_a_partition_is_not_offered_as_a_saved_day(root):
+    save_day(root, NEXT_DAY, {"quote": trades("A")})
+    with saved_thread(hdb_directory=root) as hdb:
+        assert {(part.table, part.date) for part in hdb.coverage().parts} == {
+            ("trade", DAY),
+            ("quote", NEXT_DAY),
+        }
+
+
+def test_a_half_written_partition_is_not_offered_as_a_saved_day(root):
+    shutil.copytree(root / "2024.01.02", root / "2024.01.03")
+    (root / "2024.01.03" / "trade" / "size").unlink()
+    with saved_thread(hdb_directory=root) as hdb:
+        assert hdb.coverage().parts[1] == RowRange("trade", NEXT_DAY, None, None, False, exact=False)
+
+
+def test_a_failed_reload_keeps_the_old_view_and_is_reported(root):
+    with saved_thread(hdb_directory=root) as hdb:
+        root.rename(root.with_name("away"))
+        with pytest.raises(QError, match="old view is still served"):
+            hdb.call(RELOAD)
+        assert hdb.status()["problems"]
+        root.with_name("away").rename(root)
+        assert hdb.sizes() == [1, 2]
+        hdb.call(RELOAD)
+        assert not hdb.status()["problems"]
+
+
+def test_it_may_start_before_its_folder_exists_but_not_on_a_wrong_path(tmp_path, root):
+    (tmp_path / "schema.q").write_text("trade:([]time:`timespan$();sym:`$();price:`float$();size:`long$())")
+    with saved_thread(hdb_directory=tmp_path / "new", schema_file=tmp_path / "schema.q") as hdb:
+        assert hdb.sizes() == []
+        save_day(tmp_path / "new", DAY, {"trade": trades("A")})
+        hdb.call(RELOAD)
+        assert hdb.sizes() == [1]
+    for wrong, advice in (
+        ({"hdb_directory": tmp_path / "a" / "b"}, "Check the path"),
+        ({"intraday_directory": root}, "DS_HDB"),
+    ):
+        with pytest.raises(UsageError, match=advice), saved_thread(**wrong):
+            pass
+
+
+def test_it_serves_a_database_that_kdb_wrote(corpus):
+    with saved_thread(hdb_directory=corpus / "dunnydon" / "hdb") as hdb:
+        counts = hdb.ask("select count i by date from quote")
+        days = [part.date for part in hdb.coverage().parts if part.table == "quote" and part.final]
+        assert list(counts.keys["date"]) == [date(day) for day in days] != []
+        assert counts.values["x"].data.sum() == len(hdb.ask("select from quote")) > 0
+
+
+def test_the_intraday_hdb_serves_committed_rows_and_keeps_its_tables_overnight(tmp_path):
+    save_hour(tmp_path, DAY, {"trade": trades("B A")}, {"trade": (0, 2)})
+    with IntradayWriter(tmp_path, DAY) as writer:
+        rows = trades("A", 99)
+        table = writer.table(TableSchema.of("trade", rows))
+        partition = writer.enumerate([b"A"])
+        table.append("size", partition, vector(rows["size"].qtype, [1]).data, rows["size"].data)
+        with saved_thread(intraday_directory=tmp_path) as uncommitted:
+            assert uncommitted.sizes() == [2, 1]
+    with saved_thread(intraday_directory=tmp_path) as ihdb:
+        [part] = ihdb.coverage().parts
+        assert part == RowRange("trade", DAY, 0, 2, False)
+        clear_intraday(tmp_path, DAY, DISK)
+        with pytest.raises(QError, match=r"^stale cut"):
+            ihdb.sizes([part])
+        assert (ihdb.coverage().parts, ihdb.sizes()) == ((), [])
+        save_hour(tmp_path, NEXT_DAY, {"trade": trades("C", 3)}, {"trade": (2, 3)})
+        ihdb.call(RELOAD)
+        assert ihdb.sizes() == [3]

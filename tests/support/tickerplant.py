@@ -1,0 +1,147 @@
+"""Tickerplants for tests: a real process, or one on a thread with its own clock and disk."""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.commands import free_port, running
+from tests.support.logs import batches_of
+from tickcore.client.publisher import Publisher
+from tickcore.ipc.address import Address
+from tickcore.ipc.client import Client
+from tickcore.log.names import find_logs, in_order
+from tickcore.log.read.reader import LogReader
+from tickcore.log.read.sources import schema_of
+from tickcore.protocol.events import Batch
+from tickcore.protocol.stream import OUTLINE
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Table, symbols, vector
+from tickcore.service.process import run_process
+from tickcore.system.clock import SYSTEM_CLOCK
+from tickcore.system.fs import DISK
+from tickerplant.parameters import TickerplantParameters
+from tickerplant.process import Tickerplant, open_core
+
+SCHEMA_TEXT = """\
+trade:([]time:`timespan$();sym:`symbol$();price:`float$();size:`long$())
+quote:([]time:`timespan$();sym:`symbol$();bid:`float$();ask:`float$())
+"""
+
+
+def trades(sizes, syms=("A",)):
+    """Rows that are told apart by `size`. The syms repeat in turn."""
+    sizes = np.array(list(sizes), np.int64)
+    return Table(
+        {
+            "time": vector(QType.TIMESPAN, sizes),
+            "sym": symbols(syms).take(np.arange(len(sizes)) % len(syms)),
+            "price": vector(QType.FLOAT, sizes / 2),
+            "size": vector(QType.LONG, sizes),
+        }
+    )
+
+
+def logged(folder, table="trade", column="size"):
+    """One column of all the logs in a folder, or of one log."""
+    logs = in_order(find_logs([folder]))
+    reader = LogReader(schema_of(logs), tables=[table])
+    return [cell.value for log in logs for batch in batches_of(reader, log) for cell in batch.rows[column]]
+
+
+def sizes_of(events):
+    return [size for event in events if isinstance(event, Batch) for size in event.rows["size"].data.tolist()]
+
+
+def take_until(events, is_last):
+    """Events up to and including the first for which `is_last`, a class or a test, holds."""
+    taken = []
+    for event in events:
+        taken.append(event)
+        if isinstance(event, is_last) if isinstance(is_last, type) else is_last(event):
+            return taken
+    raise AssertionError(f"the events ended after {taken}")
+
+
+def reaches(end, table="trade"):
+    return lambda event: isinstance(event, Batch) and event.table == table and event.end >= end
+
+
+@dataclass
+class RunningTickerplant:
+    port: int
+    logs: Path
+    process: object = None
+
+    @property
+    def address(self):
+        return Address("127.0.0.1", self.port)
+
+    def call_json(self, name, document=None):
+        with Client(self.address) as client:
+            return client.call_json(name, document)
+
+    def status(self):
+        return self.call_json(".retick.status")
+
+    def history(self):
+        return self.call_json(OUTLINE, "9999-12-31")["lineage"][-1][0]
+
+    def publish(self, rows, table="trade"):
+        with Client(self.address) as client:
+            Publisher(client).publish(table, rows)
+
+
+@contextmanager
+def tickerplant_process(folder, schema=SCHEMA_TEXT, port=None, **q_parameters):
+    """`retick run`, with parameters spelled as in its file. Its output goes to tp.log in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "schema.q").write_text(schema)
+    port = port or free_port()
+    settings = {"template": "`DS_TP", "schemaFile": "`:schema.q", "logDirectory": "`:logs", "port": port}
+    text = "".join(f"{name}:{value}\n" for name, value in (settings | q_parameters).items())
+    with running(folder / "tp.q", text, port) as process:
+        yield RunningTickerplant(port, folder / "logs", process)
+
+
+def tickerplant_parameters(folder, schema=SCHEMA_TEXT, **parameters):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "schema.q").write_text(schema)
+    fixed = {"name": "tp", "schema_file": folder / "schema.q", "log_directory": folder / "logs", "port": 0}
+    return TickerplantParameters.build(**fixed | parameters)
+
+
+@contextmanager
+def tickerplant_thread(folder, schema=SCHEMA_TEXT, clock=SYSTEM_CLOCK, fs=DISK, **parameters):
+    """The same server in this process, which is far quicker to start. Parameters are in snake case."""
+    started, ended = Future(), Future()
+
+    async def serve(tp):
+        tickerplant = Tickerplant(tp)
+        serving = asyncio.create_task(tickerplant.serve())
+        while not (tickerplant.service.server.port or serving.done()):
+            await asyncio.sleep(0.001)
+        started.set_result((asyncio.get_running_loop(), tickerplant.service))
+        await serving
+
+    def run(tp):
+        try:
+            ended.set_result(run_process(serve(tp)))
+        except BaseException as error:
+            ended.set_exception(error)
+            if not started.done():
+                started.set_exception(error)
+
+    with open_core(tickerplant_parameters(folder, schema, **parameters), fs, clock) as tp:
+        threading.Thread(target=run, args=(tp,), daemon=True).start()
+        loop, service = started.result()
+        try:
+            yield RunningTickerplant(service.server.port, folder / "logs", ended)
+        finally:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(service.stop)
+            ended.result(60)

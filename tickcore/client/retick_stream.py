@@ -1,0 +1,203 @@
+"""One subscription to our own tickerplant, over any number of connections."""
+
+import datetime
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tickcore.errors import DataError, PeerError, QError, UsageError
+from tickcore.ipc.client import Client
+from tickcore.ipc.frames import from_json_text
+from tickcore.log.decode.decoder import Decoder
+from tickcore.protocol import events
+from tickcore.protocol.events import Event, Outline, Position, Request, Sequences, TickerplantInfo
+from tickcore.protocol.stream import SUBSCRIPTION, TRY_AGAIN, RowsMessage, read_logged, read_rows_message
+from tickcore.q import wire
+from tickcore.q.values import Array, Table, text_of
+
+SILENCE_S = 30.0
+"""A tickerplant that sends nothing for this long, not even its heartbeat, is taken for dead."""
+
+MAX_NAMES = 1 << 20
+
+
+class RetickStream:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        resume = request.resume or Position()
+        self._sequences, self._epoch = dict(resume.sequences), resume.epoch
+        self._day, self._interval = resume.day, resume.interval
+        self._address: str | None = None
+        self._owed_base: set[str] = set()
+        self._base_begun: set[str] = set()
+        self._checkpoint: Sequences = {}
+        self._tables: list[str] = []
+
+    @property
+    def position(self) -> Position:
+        return Position(dict(self._sequences), self._epoch, self._day, self._interval)
+
+    def follow(self, client: Client, tp: TickerplantInfo) -> Iterator[Event]:
+        """Events until the link fails, which raises PeerError."""
+        yield from self._subscribe(client, tp)
+        while True:
+            try:
+                frames = client.receive_frames(SILENCE_S)
+            except TimeoutError:
+                raise PeerError(f"{client.address} has been silent for {SILENCE_S:g} s.") from None
+            # Rows that arrived together are decoded together, so a subscriber that lags gets cheaper.
+            run: list[RowsMessage] = []
+            for frame in frames:
+                if message := read_rows_message(frame.body):
+                    run.append(message)
+                else:
+                    yield from self._batches(run)
+                    yield from self._news(frame.body)
+                    run = []
+            yield from self._batches(run)
+
+    def _subscribe(self, client: Client, tp: TickerplantInfo) -> Iterator[Event]:
+        unknown = [table for table in self._request.tables if table not in tp.schema]
+        if unknown and not self._request.as_logged:
+            raise UsageError(f"{client.address} has no table {unknown[0]}. It has {', '.join(tp.schema)}.")
+        address = str(client.address)
+        if self._request.base_data and self._address not in (None, address):
+            self._base_begun |= self._sequences.keys()
+        wiped = self._owed_base | self._base_begun
+        if self._address and self._day and not self._request.tables:
+            for table in tp.schema.keys() - {*self._tables, *self._sequences}:
+                self._sequences[table] = tp.days.get(self._day, {}).get(table, 0)
+        request = replace(self._request, resume=self.position).to_json()
+        try:
+            reply = client.call_json(
+                ".retick.subscribe", SUBSCRIPTION.stamp({"request": request, "wiped": [*wiped]})
+            )
+        except QError as error:
+            if str(error).startswith(TRY_AGAIN):
+                raise PeerError(f"the spare at {address} is behind this subscriber.") from error
+            raise
+        tp, start = TickerplantInfo.from_json(reply["plant"]), Position.from_json(reply["position"])
+        self._address, self._schema, self._tables = address, tp.schema, list(tp.schema)
+        self._renew_decoder()
+        self._owed_base = set(reply["base_tables"])
+        windows = {table for table in self._owed_base if tp.schema[table].key_count}
+        if not reply["rewinds"]:
+            self._adopt(start, windows)
+        yield events.Connected(
+            address, tp, start, reply.get("outline") and Outline.from_json(reply["outline"])
+        )
+        if reply["rewinds"]:
+            self._adopt(start, windows)
+            yield events.Rewind(reply["rewinds"])
+        for table in [table for table in tp.schema if table in self._base_begun]:
+            self._base_begun.remove(table)
+            yield events.Wipeout(table)
+
+    def _adopt(self, start: Position, windows_owed: set[str]) -> None:
+        """A window has no position until its base data is complete."""
+        self._sequences = {
+            table: number for table, number in start.sequences.items() if table not in windows_owed
+        }
+        self._epoch, self._day, self._interval = start.epoch, start.day, start.interval
+
+    def _renew_decoder(self) -> None:
+        self._decoder = Decoder(self._schema)
+        self._decoder.scanner.keeps_order = self._request.batching != "by_table"
+
+    def _batches(self, run: list[RowsMessage]) -> Iterator[Event]:
+        """A roll is announced, so no run spans one."""
+        for day, same_day in groupby(run, attrgetter("day")):
+            messages = list(same_day)
+            if len(self._decoder.coercer.names) > MAX_NAMES:
+                self._renew_decoder()
+            tables = self._decoder.tables_of(b"".join(message.records for message in messages))
+            batches = {}
+            for position, end in self._ends(messages).items():
+                table = self._tables[position]
+                start = self._sequences[table]
+                rows = tables.get(table) or self._schema[table].as_logged().empty()
+                numbers = _numbers(messages, position) if len(rows) < end - start else None
+                batches[position] = events.Batch(table, rows, start, end, day, numbers)
+            arrived = events.Interleaved(batches, self._decoder.take_order())
+            yield from events.hand_over(arrived, self._request.batching, self._sequences)
+
+    def _ends(self, messages: list[RowsMessage]) -> dict[int, int]:
+        """Where each table's rows end, by its position in the schema."""
+        ends: dict[int, int] = {}
+        for message in messages:
+            for position, start, end in message.ranges:
+                table = self._tables[position]
+                if start != (expected := ends.get(position, self._sequences[table])):
+                    raise DataError(f"expected row {expected} of {table}, and was sent row {start}.")
+                ends[position] = end
+        return ends
+
+    def _news(self, body: bytes) -> Iterator[Event]:
+        match wire.decode(body):
+            case [_, table, Table() as rows]:
+                yield events.BaseRows(text_of(table) or "", rows)
+            case [_, about, Table() as rows, numbers]:
+                batch = read_logged(from_json_text(about), rows, numbers)
+                self._sequences[batch.table] = batch.end
+                yield batch
+            case [_, text]:
+                yield from self._event(from_json_text(text))
+
+    def _event(self, news: dict[str, Any]) -> Iterator[Event]:
+        if "synced" in news:
+            yield from self._note_synced(news["synced"])
+        match news:
+            case {"event": "idle"}:
+                yield events.Idle()
+            case {"event": "exit"}:
+                yield events.StreamExit()
+            case {"event": "caught_up"}:
+                yield events.CaughtUp()
+            case {"event": "error", "reason": reason}:
+                raise QError(reason)
+            case {"event": "base_start", "table": table}:
+                self._base_begun.add(table)
+                yield events.BaseStart(table)
+            case {"event": "base_end", "table": table, "sequence": sequence}:
+                self._base_begun.remove(table)
+                self._owed_base.remove(table)
+                self._sequences[table] = sequence
+                yield events.BaseEnd(table, sequence)
+            case {"event": "lost", "ends": ends}:
+                for table, end in ends.items():
+                    if (start := self._sequences[table]) < end:
+                        self._sequences[table] = end
+                        yield events.Lost(table, start, end)
+            case {"event": "roll" | "day_end"}:
+                yield from self._boundary(news)
+
+    def _note_synced(self, synced: Sequences) -> Iterator[Event]:
+        reached = {table: min(number, synced.get(table, number)) for table, number in self._sequences.items()}
+        if reached != self._checkpoint:
+            self._checkpoint = reached
+            yield events.Checkpoint(reached)
+
+    def _boundary(self, news: dict[str, Any]) -> Iterator[Event]:
+        """A promoted spare may cross a boundary that its primary had already announced."""
+        assert self._day
+        day = datetime.date.fromisoformat(news["day"])
+        if "next_day" in news and day >= self._day:
+            self._day, self._interval = datetime.date.fromisoformat(news["next_day"]), 0
+            yield events.DayEnd(day, news["sequences"], self._day)
+        elif "interval" in news and (day, news["interval"]) > (self._day, self._interval):
+            self._day, self._interval = day, news["interval"]
+            yield events.Roll(day, self._interval, news["sequences"])
+
+
+def _numbers(messages: list[RowsMessage], position: int) -> Array:
+    parts = [
+        start + message.numbers[message.numbers[:, 0] == position, 1]
+        for message in messages
+        for table_position, start, _ in message.ranges
+        if table_position == position
+    ]
+    return np.concatenate(parts)

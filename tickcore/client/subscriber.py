@@ -1,0 +1,125 @@
+"""The subscriber that reconnects. It blocks, so an asyncio program runs it on a thread."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tickcore.client.kdb_tick_stream import KdbTickStream
+from tickcore.client.retick_stream import RetickStream
+from tickcore.errors import PeerError, QError, UsageError
+from tickcore.ipc.address import Address
+from tickcore.ipc.auth.login import LoginRefused
+from tickcore.ipc.client import Client
+from tickcore.protocol.events import (
+    Connected,
+    Disconnected,
+    Event,
+    Position,
+    Request,
+    Sequences,
+    TickerplantInfo,
+)
+from tickcore.q.schema import Schema
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
+_REFUSALS_BELIEVED = 3
+"""A server that dies during the handshake looks like one that refuses the login."""
+
+
+class Subscriber:
+    """Iterate it for events, for as long as it is open. Addresses after the first are hot spares.
+
+    `schema` and `log_folder` are for a kdb+ tickerplant: tables to use in place of its own, and where its
+    logs are. With `as_kdb_tick`, even our own tickerplant is followed in that way.
+    """
+
+    def __init__(
+        self,
+        addresses: Sequence[Address],
+        request: Request,
+        connect: Callable[[Address], Client] = Client,
+        schema: Schema | None = None,
+        log_folder: Path | None = None,
+        as_kdb_tick: bool = False,
+    ) -> None:
+        self._addresses, self._request, self._connect = list(addresses), request, connect
+        self._ours, self._kdb_tick = RetickStream(request), KdbTickStream(request, schema, log_folder)
+        self._is_kdb_tick: bool | None = as_kdb_tick or None
+        self._client: Client | None = None
+        self._closed = threading.Event()
+
+    @property
+    def position(self) -> Position:
+        """Just past the last event."""
+        return (self._kdb_tick if self._is_kdb_tick else self._ours).position
+
+    def __iter__(self) -> Iterator[Event]:
+        wait_s, refusal_count = _FIRST_RETRY_S, 0
+        for address in itertools.cycle(self._addresses):
+            try:
+                for event in self._follow(address):
+                    if self._closed.is_set():
+                        return
+                    if isinstance(event, Connected):
+                        wait_s, refusal_count = _FIRST_RETRY_S, 0
+                    yield event
+            except PeerError as error:
+                refusal_count += isinstance(error, LoginRefused)
+                if refusal_count == _REFUSALS_BELIEVED:
+                    raise
+                if not self._closed.is_set():
+                    yield Disconnected(str(address), str(error))
+            if self._closed.wait(wait_s):
+                return
+            wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
+
+    def _follow(self, address: Address) -> Iterator[Event]:
+        with self._connect(address) as client:
+            self._client = client
+            if self._closed.is_set():
+                return
+            tp = None if self._is_kdb_tick else self._describe(client)
+            self._is_kdb_tick = tp is None
+            if tp is None:
+                yield from self._kdb_tick.follow(client)
+                return
+            tp.check_project(self._request.project)
+            if tp.role == "spare" and len(self._addresses) > 1:
+                raise PeerError(f"{address} is a spare that has not been promoted.")
+            yield from self._ours.follow(client, tp)
+
+    def _describe(self, client: Client) -> TickerplantInfo | None:
+        """None for a kdb+ tickerplant."""
+        try:
+            return TickerplantInfo.from_json(client.call_json(".retick.describe"))
+        except QError as error:
+            if self._is_kdb_tick is False or str(error).startswith("access: "):
+                raise
+        request = self._request
+        if request.session is not None or request.project or request.base_data:
+            raise UsageError(f"{client.address} is not a Retick tickerplant, which this subscription needs.")
+        return None
+
+    def call_json(self, name: str, document: object = None) -> Any:
+        """A call over the subscription's own connection. Make it between events."""
+        if self._client is None or self._client.is_closed:
+            raise PeerError("the subscriber is not connected.")
+        return self._client.call_json(name, document)
+
+    def commit(self, sequences: Sequences) -> None:
+        """Move the session on, durably. Rows below these numbers are not sent to it again."""
+        self.call_json(".retick.commit", sequences)
+
+    def close(self) -> None:
+        """From any thread."""
+        self._closed.set()
+        if self._client:
+            self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,159 @@
+"""The table of calls that a server answers. A request is matched against it, and never evaluated."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tickcore.errors import DataError, QError
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.frames import Encoded, from_json_text, to_json_text
+from tickcore.ipc.server.text_calls import NAME, compact, split_call
+from tickcore.q.values import Lambda, Symbols, Value, text_of
+
+if TYPE_CHECKING:
+    from tickcore.ipc.server.connection import Connection
+
+Outcome: TypeAlias = "Value | Encoded | BaseException | None"
+Result: TypeAlias = "Outcome | Awaitable[Any]"
+"""With a future, only the reply waits. With a coroutine, the connection's later messages wait too."""
+
+Handler: TypeAlias = Callable[..., Any]
+"""Takes the connection and the call's arguments, and gives a `Result`."""
+
+Matcher: TypeAlias = Callable[["Connection", Value], "Result"]
+"""Answers a request that has no fixed text, or gives None if it is not the one meant."""
+
+_SHOWN_CHARACTERS = 60
+_MAX_CALL_ITEMS = 9
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    right: Right
+    handler: Handler
+    arity: range
+
+    def run(self, connection: Connection, arguments: Sequence[Value]) -> Result:
+        if self.right not in connection.rights:
+            raise QError(f"access: {_shown(self.name)} needs the {self.right.label} right")
+        # In q, a function with no parameters takes one argument and ignores it.
+        if len(arguments) == 1 and self.arity == range(1):
+            arguments = ()
+        if len(arguments) not in self.arity:
+            raise QError(f"rank: {_shown(self.name)} takes {self.arity[0]} argument(s), not {len(arguments)}")
+        result: Result = self.handler(connection, *arguments)
+        return result
+
+
+def _arity(handler: Handler) -> range:
+    parameters = list(inspect.signature(handler).parameters.values())[1:]
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    least = sum(each.default is each.empty for each in positional)
+    is_open = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    return range(least, 1 << 31 if is_open else len(positional) + 1)
+
+
+def _shown(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+
+
+def _head_text(value: Value) -> str | None:
+    return value.source if isinstance(value, Lambda) else text_of(value)
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._calls: dict[str, _Call] = {}
+        self._matchers: list[Matcher] = []
+        self._fallback: _Call | None = None
+        self.table_names: Callable[[], Iterable[str]] = tuple
+
+    def add(self, name: str, right: Right, handler: Handler) -> None:
+        """`name` is a function, a variable, or the text of a fixed request or lambda. Spacing is ignored."""
+        self._calls[compact(name)] = _Call(name, right, handler, _arity(handler))
+
+    def add_json(self, name: str, right: Right, handler: Handler) -> None:
+        """A call of our own, whose one argument, if it has one, and whose result are strings of JSON."""
+        arity = _arity(handler)
+
+        async def later(document: Awaitable[object]) -> Value:
+            return to_json_text(await document)
+
+        def answer(connection: Connection, *texts: Value) -> Result:
+            documents = [None if text_of(text) is None else from_json_text(text) for text in texts]
+            try:
+                document = handler(connection, *documents)
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                if not documents:
+                    raise
+                raise DataError(f"{name} cannot use its argument ({error!r})") from error
+            return later(document) if inspect.isawaitable(document) else to_json_text(document)
+
+        self._calls[name] = _Call(name, right, answer, arity)
+
+    def add_matcher(self, matcher: Matcher) -> None:
+        self._matchers.append(matcher)
+
+    def fall_back(
+        self, right: Right, handler: Handler, description: str, names: Callable[[], Iterable[str]] = tuple
+    ) -> None:
+        """Give `handler` every request that matches nothing else. `names` are the tables that it knows."""
+        self._fallback = _Call(description, right, handler, range(1, 2))
+        self.table_names = names
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(name for name in self._calls if NAME.fullmatch(name))
+
+    def is_variable(self, name: str) -> bool:
+        """Whether `name` only reads a value, as `.u.i` does, and so may be asked for without brackets."""
+        call = self._calls.get(name)
+        return call is not None and 0 in call.arity and re.fullmatch(r"\.[uz]\.\w+", name) is not None
+
+    def answer(self, connection: Connection, request: Value) -> Result:
+        if found := self._match(request):
+            call, arguments = found
+            return call.run(connection, arguments)
+        for matcher in self._matchers:
+            if (result := matcher(connection, request)) is not None:
+                return result
+        if self._fallback:
+            return self._fallback.run(connection, [request])
+        raise self.unsupported(request)
+
+    def _match(self, request: Value) -> tuple[_Call, Sequence[Value]] | None:
+        head, *arguments = _items(request)
+        text = _head_text(head)
+        if text is None:
+            return None
+        if call := self._calls.get(text) or self._calls.get(compact(text)):
+            if not arguments and call.right is Right.ADMIN and NAME.fullmatch(call.name):
+                raise QError(f"{call.name} is a function. To run it, write {call.name}[...]")
+            return call, arguments
+        if text in ("get", "value") and len(arguments) == 1:
+            name = text_of(arguments[0]) or ""
+            return (self._calls[name], ()) if self.is_variable(name) else None
+        if not arguments and (split := split_call(text, self._calls)):
+            return self._calls[split[0]], split[1]
+        return None
+
+    def unsupported(self, request: Value) -> QError:
+        # Arguments may hold anything, so only the leading name is repeated.
+        name = NAME.match((_head_text(_items(request)[0]) or "").lstrip())
+        supported = self.names + ([self._fallback.name] if self._fallback else [])
+        return QError(
+            f"{_shown(name[0]) if name else 'this request'} is not supported as it was sent: Retick does not "
+            f"evaluate q. Supported: {', '.join(supported)}"
+        )
+
+
+def _items(request: Value) -> list[Value]:
+    """A call's function and arguments. q collapses a call made wholly of symbols to a symbol vector."""
+    if isinstance(request, list | Symbols) and 0 < len(request) <= _MAX_CALL_ITEMS:
+        return list(request)
+    return [request]

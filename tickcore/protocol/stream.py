@@ -1,0 +1,106 @@
+"""The messages that our tickerplant pushes to our subscribers. Each is an ordinary async IPC message.
+
+(`.retick.rows; ranges; records; numbers)
+    ranges   longs: the date, then for each table its position in the schema, its start and its end
+    records  bytes: log records that hold those rows, or the ones that pass the filter
+    numbers  longs: for each row that a sym filter passed, its table's position and its offset from start
+(`.retick.base; table; rows)     part of a window's state
+(`.retick.logged; json; rows; numbers)
+                                 rows under an earlier schema, which the document gives with their range
+(`.retick.event; json)           anything else, named by the document's "event"
+"""
+
+import datetime
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tickcore.ipc.frames import MessageKind, frame, header, to_json_text
+from tickcore.protocol.events import Batch, DayEnd, Roll
+from tickcore.q.qtypes import QType, from_q_date, to_q_date
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import NIL, Array, Table, Value, Vector, symbol, vector
+from tickcore.system.versioned_json import StoredFormat
+
+SUBSCRIPTION = StoredFormat("subscription", 1)
+HEARTBEAT_S = 1.0
+TRY_AGAIN = "not yet: "
+"""Begins the error of a spare that has not reached the position asked for."""
+
+OTHER_LOGS = "other logs: "
+"""Begins the error for a position that is not in this tickerplant's logs, and never will be."""
+OUTLINE, SAVED = ".retick.outline", ".retick.saved"
+
+_VECTOR = struct.Struct("<BxI")
+_ROWS = b"\0\0\4\0\0\0\xf5.retick.rows\0"
+
+
+def rows_message(day: datetime.date, ranges: Sequence[int], records: bytes, numbers: bytes) -> bytes:
+    head = _ROWS + struct.pack(
+        f"<BxI{len(ranges) + 1}qBxI",
+        QType.LONG,
+        len(ranges) + 1,
+        to_q_date(day),
+        *ranges,
+        QType.BYTE,
+        len(records),
+    )
+    tail = _VECTOR.pack(QType.LONG, len(numbers) // 8) + numbers
+    return b"".join((header(MessageKind.ASYNC, len(head) + len(records) + len(tail)), head, records, tail))
+
+
+def base_message(table: str, rows: Table) -> bytes:
+    return frame(MessageKind.ASYNC, [symbol(".retick.base"), symbol(table), rows])
+
+
+def logged_message(batch: Batch) -> bytes:
+    assert batch.schema
+    about = {
+        "schema": batch.schema.to_json(),
+        "range": [batch.start, batch.end],
+        "day": batch.day.isoformat(),
+    }
+    numbers = NIL if batch.sequences is None else vector(QType.LONG, batch.sequences)
+    return frame(MessageKind.ASYNC, [symbol(".retick.logged"), to_json_text(about), batch.rows, numbers])
+
+
+def read_logged(about: dict[str, Any], rows: Table, numbers: Value) -> Batch:
+    schema, (start, end) = TableSchema.from_json(about["schema"]), about["range"]
+    sequences = numbers.data if isinstance(numbers, Vector) else None
+    return Batch(schema.name, rows, start, end, datetime.date.fromisoformat(about["day"]), sequences, schema)
+
+
+def event_message(event: str, **fields: Any) -> bytes:
+    return frame(MessageKind.ASYNC, [symbol(".retick.event"), to_json_text({"event": event, **fields})])
+
+
+@dataclass(frozen=True)
+class RowsMessage:
+    day: datetime.date
+    ranges: list[list[int]]
+    records: memoryview
+    numbers: Array
+
+
+def read_rows_message(body: bytes) -> RowsMessage | None:
+    """None if the message is of another kind."""
+    if not body.startswith(_ROWS):
+        return None
+    at = len(_ROWS) + _VECTOR.size
+    longs = np.frombuffer(body, "<i8", _VECTOR.unpack_from(body, len(_ROWS))[1], at)
+    at += longs.nbytes + _VECTOR.size
+    end = at + _VECTOR.unpack_from(body, at - _VECTOR.size)[1]
+    numbers = np.frombuffer(body[end + _VECTOR.size :], "<i8").reshape(-1, 2)
+    return RowsMessage(
+        from_q_date(int(longs[0])), longs[1:].reshape(-1, 3).tolist(), memoryview(body)[at:end], numbers
+    )
+
+
+def boundary_message(boundary: Roll | DayEnd) -> bytes:
+    day, sequences = boundary.day.isoformat(), boundary.sequences
+    if isinstance(boundary, Roll):
+        return event_message("roll", day=day, interval=boundary.interval, sequences=sequences)
+    return event_message("day_end", day=day, next_day=boundary.next_day.isoformat(), sequences=sequences)

@@ -1,0 +1,217 @@
+"""What every server process does: listen, report its status, register its name, and stop on a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import socket
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, Self
+
+import uvloop
+
+from tickcore.errors import ExitCode, QError, RetickError
+from tickcore.ipc.address import WILDCARDS, Address
+from tickcore.ipc.async_client import AsyncClient
+from tickcore.ipc.auth.login import LoginRefused
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.parameters import ServerParameters
+from tickcore.ipc.server import client_compat
+from tickcore.ipc.server.dispatch import Calls
+from tickcore.ipc.server.listener import Server
+from tickcore.q.qtypes import DAY_NS, EPOCH_UNIX_NS, QType
+from tickcore.q.values import Atom, Dictionary, Value, symbols, vector
+from tickcore.service.registry import REGISTER, Entry
+from tickcore.system.clock import SYSTEM_CLOCK, Clock
+from tickcore.system.heap import resident_bytes
+
+log = logging.getLogger(__name__)
+
+STATUS = ".retick.status"
+CLEAR = ".retick.clear"
+"""Ends the alarms that only a person can. The tickerplant and log recovery have some."""
+_REGISTER_RETRY_S = 0.25
+_REFUSED_RETRY_S = 60.0
+
+
+def run_process(main: Coroutine[Any, Any, object]) -> int:
+    uvloop.run(main)
+    return ExitCode.CLEAN
+
+
+def serve(service: Service, *jobs: Callable[[], Coroutine[Any, Any, object]]) -> int:
+    """Be the whole process: start the jobs once the service listens, and run until it stops."""
+
+    async def main() -> None:
+        async with service:
+            await service.run(*(job() for job in jobs))
+
+    return run_process(main())
+
+
+class Service:
+    """Add calls, then enter it with `async with` and await `run`. `status` gives the process's own fields."""
+
+    def __init__(
+        self,
+        template: str,
+        parameters: ServerParameters,
+        status: Callable[[], dict[str, Any]] = dict,
+        register: bool = True,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self.template = template
+        self.parameters = parameters
+        self.calls = Calls()
+        self.server = Server(self.calls, parameters, clock)
+        self._own_status = status
+        self._registers = register
+        self._clock = clock
+        self._started_s = clock.monotonic_s()
+        self._stopping = asyncio.Event()
+        self._exits = AsyncExitStack()
+        self._registration_fault = ""
+        self._add_common_calls()
+
+    @property
+    def address(self) -> Address:
+        """Where others reach this process, once it listens."""
+        host = socket.gethostname() if self.parameters.host in WILDCARDS else self.parameters.host
+        return Address(host, self.server.port, scheme="tcps" if self.server.tls else "tcp")
+
+    def status(self) -> dict[str, Any]:
+        own = self._own_status()
+        links = self.server.connections.values()
+        return {
+            "template": self.template,
+            "name": self.parameters.name,
+            "pid": os.getpid(),
+            "port": self.server.port,
+            "uptime_s": round(self._clock.monotonic_s() - self._started_s, 3),
+            "connections": len(links),
+            "queued_bytes": sum(link.queued_bytes for link in links),
+            "messages_refused_total": self.server.refused_count,
+            "resident_bytes": resident_bytes(),
+            "registration_fault": self._registration_fault or None,
+            **own,
+            "problems": own.get("problems", []),
+        }
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            if threading.current_thread() is threading.main_thread():
+                for number in signal.SIGTERM, signal.SIGINT:
+                    asyncio.get_running_loop().add_signal_handler(number, self.stop)
+            exits.push_async_callback(self.server.close)
+            host, port, metrics_port = (
+                self.parameters.host,
+                self.parameters.port,
+                self.parameters.metrics_port,
+            )
+            if metrics_port is not None:
+                from tickcore.service.metrics import MetricsServer
+
+                exits.callback(
+                    (await MetricsServer(self.server, self.status).listen(host, metrics_port)).close
+                )
+            if port is not None:
+                await self.server.listen(host, port)
+                log.info("%s %s is listening on %s", self.template, self.parameters.name, self.address)
+                if self._registers and self.parameters.name and self.parameters.tickerplant:
+                    self.server.start(self._stay_registered(self.parameters.tickerplant))
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exits.aclose()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self, *jobs: Coroutine[Any, Any, object]) -> None:
+        """Until `stop`, SIGTERM or SIGINT, or until a job fails, whose error is then raised."""
+        stopped = asyncio.create_task(self._stopping.wait())
+        running: set[asyncio.Task[Any]] = {stopped, *map(asyncio.create_task, jobs)}
+        try:
+            while stopped in running:
+                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    @contextmanager
+    def in_background(self, *jobs: Coroutine[Any, Any, object]) -> Iterator[Self]:
+        """Serve from a thread, for a program that is not itself asynchronous."""
+        started: Future[asyncio.AbstractEventLoop] = Future()
+
+        async def serve() -> None:
+            try:
+                await self.__aenter__()
+            except Exception as error:
+                started.set_exception(error)
+                return
+            async with self._exits:
+                started.set_result(asyncio.get_running_loop())
+                await self.run(*jobs)
+
+        thread = threading.Thread(target=run_process, args=(serve(),), name=self.template, daemon=True)
+        thread.start()
+        loop = started.result()
+        try:
+            yield self
+        finally:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(self.stop)
+            thread.join()
+
+    async def _stay_registered(self, tickerplant: Address) -> None:
+        entry = Entry(self.parameters.name, self.template, self.parameters.service_class, self.address)
+        delay_s = _REGISTER_RETRY_S
+        while True:
+            try:
+                async with await AsyncClient.open(tickerplant, self.parameters.login) as client:
+                    await client.call_json(REGISTER, entry.to_json())
+                    self._registration_fault, delay_s = "", _REGISTER_RETRY_S
+                    log.info("registered as %s with %s", entry.name, tickerplant)
+                    await client.wait_closed()
+            except RetickError as error:
+                if str(error) != self._registration_fault:
+                    log.warning("cannot register as %s yet: %s", entry.name, error)
+                self._registration_fault = str(error)
+                # A kdb+ tickerplant refuses for ever, and must not be pestered.
+                is_refusal = isinstance(error, QError | LoginRefused)
+                delay_s = min(2 * delay_s, _REFUSED_RETRY_S) if is_refusal else _REGISTER_RETRY_S
+            await asyncio.sleep(delay_s)
+
+    def _add_common_calls(self) -> None:
+        client_compat.mount(self.calls)
+        self.calls.add_json(STATUS, Right.NONE, lambda _: self.status())
+        self.calls.add(".z.p", Right.NONE, lambda _: Atom(QType.TIMESTAMP, self._now_ns()))
+        self.calls.add(".z.d", Right.NONE, lambda _: Atom(QType.DATE, self._now_ns() // DAY_NS))
+        self.calls.add(".z.W", Right.SUBSCRIBE, lambda _: self._queues())
+        self.calls.add(".Q.w", Right.SUBSCRIBE, lambda _: _memory())
+
+    def _now_ns(self) -> int:
+        return self._clock.now_ns() - EPOCH_UNIX_NS
+
+    def _queues(self) -> Value:
+        links = self.server.connections
+        queued = [link.queued_bytes for link in links.values()]
+        return Dictionary(vector(QType.INT, list(links)), vector(QType.LONG, queued))
+
+
+def _memory() -> Value:
+    """The fields of q's `.Q.w[]` that mean something here."""
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    physical_bytes = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+    sizes = vector(QType.LONG, [resident_bytes(), peak_bytes, physical_bytes])
+    return Dictionary(symbols(["used", "peak", "mphy"]), sizes)

@@ -1,1 +1,0 @@
-"""Following a tickerplant, ours or kdb+'s, across dropped links with no gap or repeat."""

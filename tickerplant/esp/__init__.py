@@ -1,1 +1,0 @@
-"""The ESP tools: playback, subscribe, iqloader and convert."""

@@ -1,1 +1,0 @@
-"""esp_iqloader: streams into intermediate files, and those into a database exactly once."""

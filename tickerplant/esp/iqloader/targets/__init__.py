@@ -1,1 +1,0 @@
-"""The databases that the loader writes to."""

@@ -1,0 +1,115 @@
+"""What a tickerplant must remember besides its logs, which users may delete: days, epochs and histories."""
+
+import datetime
+import secrets
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tickcore.errors import RetickError
+from tickcore.log.sequences import Lineage
+from tickcore.protocol.events import Sequences, by_date, by_iso_date
+from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
+from tickcore.system.versioned_json import StoredFormat
+
+_FORMAT = StoredFormat("tickerplant ledger", 2)
+_KEPT_EPOCHS = 1000
+_MOST_FORCED = datetime.timedelta(days=7)
+_KEPT_COLUMN_LISTS = 16
+
+
+class Epoch(NamedTuple):
+    """A start or a promotion. Rows that earlier epochs published from `starts` on were lost."""
+
+    name: str
+    starts: Sequences
+
+
+class StateFile:
+    """Holds the lock on a series of logs until it is closed. Changes last once they are saved."""
+
+    def __init__(self, log_folder: Path, log_name: str, fs: FileSystem) -> None:
+        self.fs = fs
+        self._stem = log_folder / PRIVATE_FOLDER / log_name
+        fs.ensure_folder(self._stem.parent)
+        self._lock = fs.open(self.path_of("lock"))
+        try:
+            self._lock.lock(wait=False)
+            with _FORMAT.parsing(self.path_of("ledger")):
+                self._load()
+        except BlockingIOError:
+            self.close()
+            raise RetickError(
+                f"another tickerplant is writing the {log_name} logs in {log_folder}. "
+                "Stop it, or give this one its own logDirectory or logName."
+            ) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def path_of(self, suffix: str) -> Path:
+        """A private file of this series."""
+        return self._stem.with_name(f"{self._stem.name}.{suffix}")
+
+    def _load(self) -> None:
+        path = self.path_of("ledger")
+        saved: dict[str, Any] = _FORMAT.read(path) if path.exists() else {}
+        self.days: dict[datetime.date, Sequences] = by_date(saved.get("days", {}))
+        """Each day's first sequence numbers, oldest first. The last is the open day."""
+        self.epochs = [Epoch(*epoch) for epoch in saved.get("epochs", ())]
+        self.start_count: int = saved.get("start_count", 0)
+        self.interval_tables: list[str] = saved.get("interval_tables", [])
+        self.is_promoted: bool = saved.get("is_promoted", False)
+        self.gaps: dict[str, str] = saved.get("gaps", {})
+        """By ISO date, why a chained tickerplant lacks some of its upstream's rows."""
+        self.columns: dict[str, list[list[str]]] = saved.get("columns", {})
+        """The lists of column names that each table has had, newest first."""
+        self.lineage = Lineage.from_json(saved["lineage"]) if "lineage" in saved else Lineage()
+        self.unsaved: dict[datetime.date, list[str]] = by_date(saved.get("unsaved", {}))
+        """By ended day, the tables that a starting RDB must replay. Replace it: never change it in place."""
+        self.forced_day = datetime.date.fromisoformat(saved.get("forced_day", "0001-01-01"))
+        """The last day that was opened ahead of the clock on purpose."""
+
+    def save(self) -> None:
+        content = {
+            "days": by_iso_date(self.days),
+            "epochs": self.epochs,
+            "start_count": self.start_count,
+            "interval_tables": self.interval_tables,
+            "is_promoted": self.is_promoted,
+            "gaps": self.gaps,
+            "columns": self.columns,
+            "lineage": self.lineage.forks,
+            "unsaved": by_iso_date(self.unsaved),
+            "forced_day": self.forced_day.isoformat(),
+        }
+        _FORMAT.write(self.fs, self.path_of("ledger"), content)
+
+    @property
+    def epoch(self) -> str:
+        return self.epochs[-1].name if self.epochs else ""
+
+    def begin_epoch(self, starts: Sequences) -> None:
+        # A name is random, because a primary and its spare would count to the same number.
+        self.epochs = [*self.epochs[-_KEPT_EPOCHS:], Epoch(secrets.token_hex(8), dict(starts))]
+
+    def latest_likely_day(self, today: datetime.date) -> datetime.date:
+        """An open day past this was begun by a wrong clock. Ending today by hand opens tomorrow."""
+        return max(today + datetime.timedelta(days=1), min(self.forced_day, today + _MOST_FORCED))
+
+    def note_columns(self, table: str, names: list[str]) -> None:
+        earlier = [each for each in self.columns.get(table, []) if each != names]
+        self.columns[table] = [names, *earlier][:_KEPT_COLUMN_LISTS]
+
+    def survivors(self, epoch: str, sequences: Sequences) -> Sequences | None:
+        """How much of what was received in `epoch` is still in the logs. None if the epoch is not ours."""
+        names = [each.name for each in self.epochs]
+        if epoch not in names:
+            return None
+        later = self.epochs[names.index(epoch) + 1 :]
+        return {
+            table: min([number, *(each.starts.get(table, 0) for each in later)])
+            for table, number in sequences.items()
+        }
+
+    def close(self) -> None:
+        self._lock.close()

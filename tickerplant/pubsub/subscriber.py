@@ -1,0 +1,104 @@
+"""One subscriber's connection: what it wants, what waits to be sent to it, and what happens if it is slow."""
+
+import logging
+from collections import deque
+from enum import Enum
+from typing import TypeAlias
+
+from tickcore.ipc.server.connection import Connection
+from tickcore.protocol.events import Sequences
+from tickcore.protocol.stream import event_message
+from tickerplant.parameters import TickerplantParameters
+
+logger = logging.getLogger(__name__)
+
+LOSSY_BYTES = 4 << 20
+"""What may be queued for a lossy subscriber before rows are skipped, unless consumerAlertSize is less."""
+
+Wanted: TypeAlias = dict[str, frozenset[bytes] | None]
+"""For each table, the syms; None for all."""
+
+
+class SubscriberKind(Enum):
+    KDB = "kdb+tick"
+    TORQ = "TorQ"
+    RETICK = "Retick"
+
+
+class SubscriberLink:
+    def __init__(
+        self,
+        connection: Connection,
+        dialect: SubscriberKind,
+        parameters: TickerplantParameters,
+        is_lossy: bool = False,
+        is_synced_only: bool = False,
+    ) -> None:
+        self.connection, self.dialect = connection, dialect
+        self.is_lossy, self.is_synced_only = is_lossy, is_synced_only
+        self.wanted: Wanted = {}
+        self.queries: dict[str, str] = {}
+        """For some tables, the q-sql that each update goes through."""
+        self.is_joining = False
+        """Live messages are held until earlier ones have been read from the logs."""
+        self.is_slow = False
+        self._alert_bytes = parameters.consumer_alert_size
+        self._limit_bytes = parameters.consumer_disconnect_size
+        self._held: deque[tuple[int, bytes]] = deque()
+        self._held_bytes = 0
+        self._skipped: Sequences = {}
+
+    @property
+    def queued_bytes(self) -> int:
+        return self.connection.queued_bytes + self._held_bytes
+
+    @property
+    def is_backed_up(self) -> bool:
+        return self.queued_bytes > min(LOSSY_BYTES, self._alert_bytes)
+
+    def push(self, message: bytes, row_total: int) -> None:
+        """`row_total` counts all rows published so far. A synced-only subscriber waits for that many."""
+        # Measured before the write, so that one large update cuts nobody who is keeping up.
+        queued_bytes = self.queued_bytes
+        if (queued_bytes > self._alert_bytes or self.is_slow) and not self._keeps(queued_bytes):
+            return
+        if self._skipped:
+            message, self._skipped = event_message("lost", ends=self._skipped) + message, {}
+        if self.is_joining or self.is_synced_only:
+            self._held.append((row_total, message))
+            self._held_bytes += len(message)
+        else:
+            self.connection.write(message)
+
+    def skip(self, ends: Sequences) -> None:
+        self._skipped |= ends
+
+    def report_skipped(self, row_total: int) -> None:
+        if self._skipped:
+            self.push(b"", row_total)
+
+    def release(self, synced_total: int) -> None:
+        """Send the held messages that may now go."""
+        while self._held and not self.is_joining:
+            if self.is_synced_only and self._held[0][0] > synced_total:
+                return
+            message = self._held.popleft()[1]
+            self._held_bytes -= len(message)
+            self.connection.write(message)
+
+    def _keeps(self, queued_bytes: int) -> bool:
+        if queued_bytes > self._alert_bytes and not self.is_slow:
+            self.is_slow = True
+            if not self.is_lossy:
+                peer = self.connection.peer
+                logger.warning(
+                    "The subscriber %s is slow: %s bytes are queued for it.", peer, f"{queued_bytes:,}"
+                )
+        elif queued_bytes < self._alert_bytes // 2:
+            self.is_slow = False
+        if queued_bytes <= self._limit_bytes:
+            return True
+        self.connection.abort(
+            f"{queued_bytes:,} bytes were queued for it, which is over consumerDisconnectSize"
+        )
+        return False

@@ -1,0 +1,257 @@
+"""Our own subscribers: base data, catch-up from the logs at the subscriber's pace, then the live stream."""
+
+import asyncio
+import datetime
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from tickcore.errors import DataError, PeerError, describe_os_error
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.server.connection import Connection
+from tickcore.ipc.server.dispatch import Calls
+from tickcore.ipc.server.replies import error_text
+from tickcore.protocol.events import Batch, Interleaved, Lost, Outline, Request, TickerplantInfo, by_date
+from tickcore.protocol.stream import (
+    OUTLINE,
+    SAVED,
+    SUBSCRIPTION,
+    base_message,
+    boundary_message,
+    event_message,
+    logged_message,
+)
+from tickcore.q.columns import rows_of_syms
+from tickcore.q.values import Table, from_name
+from tickerplant.commit_loop import CommitLoop
+from tickerplant.logs.catch_up import BLOCK_ROWS, CatchUp
+from tickerplant.logs.log_set import LogPosition
+from tickerplant.pubsub.fanout import RowsEncoder
+from tickerplant.pubsub.sessions import Sessions
+from tickerplant.pubsub.start_position import StartPosition, days_with_logs, start_position
+from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink
+
+logger = logging.getLogger(__name__)
+
+_NEAR_ROWS = 4 * BLOCK_ROWS
+"""This close to the end of the logs, live rows are held for a subscriber while it reads the rest."""
+
+_BASE_BLOCK_ROWS = 8192
+"""Few, because making a block holds the interpreter's lock, which feeds need."""
+
+_States: TypeAlias = dict[str, Iterator[Table]]
+
+
+class Subscriptions:
+    def __init__(self, commit_loop: CommitLoop, sessions: Sessions) -> None:
+        self._commit_loop, self._core, self._sessions = commit_loop, commit_loop.core, sessions
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._holders: dict[str, Connection] = {}
+
+    def mount(self, calls: Calls) -> None:
+        calls.add_json(".retick.describe", Right.NONE, lambda _: self._describe(self._commit_loop.mark()))
+        calls.add_json(".retick.subscribe", Right.SUBSCRIBE, self._subscribe)
+        calls.add_json(OUTLINE, Right.SUBSCRIBE, self._outline_since)
+        calls.add_json(SAVED, Right.SUBSCRIBE, self._note_saved)
+        calls.add_json(".retick.commit", Right.SUBSCRIBE, self._commit)
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _describe(self, mark: LogPosition) -> dict[str, Any]:
+        core, parameters = self._core, self._core.parameters
+        return TickerplantInfo(
+            parameters.name,
+            core.role,
+            core.schema,
+            mark.day,
+            parameters.workspace,
+            parameters.project,
+            core.state_file.epoch,
+            mark.interval,
+            {table: mark.sequences[table] for table in core.schema},
+            self._commit_loop.synced_sequences,
+            core.interval_tables,
+            days_with_logs(core, mark),
+        ).to_json()
+
+    def _outline(self, mark: LogPosition, since: datetime.date) -> dict[str, Any]:
+        core, state_file = self._core, self._core.state_file
+        days = {day: starts for day, starts in mark.days.items() if day >= min(since, mark.day)}
+        unsaved = {day: tables for day, tables in state_file.unsaved.items() if day in days}
+        return Outline(
+            core.role, state_file.epoch, state_file.lineage, days, mark.sequences, unsaved
+        ).to_json()
+
+    def _outline_since(self, _: Connection, since: Any) -> dict[str, Any]:
+        return self._outline(self._commit_loop.mark(), datetime.date.fromisoformat(since))
+
+    async def _note_saved(self, _: Connection, saved: Any) -> None:
+        """An RDB has dropped these days' tables, so one that starts need not replay them."""
+        state_file, tables = self._core.state_file, by_date(saved)
+        left = {
+            day: [x for x in own if x not in tables.get(day, ())] for day, own in state_file.unsaved.items()
+        }
+        if left != state_file.unsaved:
+            state_file.unsaved = {day: own for day, own in left.items() if own}
+            await self._commit_loop.on_disk(state_file.save)
+
+    def _subscribe(self, connection: Connection, document: Any) -> dict[str, Any]:
+        content = SUBSCRIPTION.check(document, "the request")
+        request = Request.from_json(content["request"])
+        if connection in self._commit_loop.fanout.subscribers:
+            raise DataError("this connection already has a subscription. Open another.")
+        committed = {}
+        if request.session is not None:
+            self._sessions.check_name(request.session)
+            committed = self._sessions.committed.get(request.session, {})
+        mark = self._commit_loop.mark()
+        beginning = start_position(self._core, mark, request, committed, content["wiped"])
+        is_synced_only = request.synced_only or request.session is not None
+        subscriber = SubscriberLink(
+            connection, SubscriberKind.RETICK, self._core.parameters, request.lossy, is_synced_only
+        )
+        subscriber.wanted = dict.fromkeys(
+            beginning.position.sequences, frozenset(map(from_name, request.syms)) or None
+        )
+        self._commit_loop.fanout.add(subscriber)
+        if request.session is not None:
+            self._take_over(request.session, connection)
+        states = {
+            table: window.base_blocks(_BASE_BLOCK_ROWS)
+            for table, window in self._core.windows.items()
+            if table in beginning.base_tables
+        }
+        task = asyncio.create_task(self._deliver(subscriber, request, beginning, states))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return {
+            "plant": self._describe(mark),
+            "position": beginning.position.to_json(),
+            "rewinds": beginning.rewinds,
+            "base_tables": beginning.base_tables,
+            "outline": self._outline(mark, datetime.date.min) if request.as_logged else None,
+        }
+
+    def _take_over(self, session: str, connection: Connection) -> None:
+        """The newest connection wins: the older may be a dead link that has not yet been noticed."""
+        self._holders = {name: holder for name, holder in self._holders.items() if not holder.is_closed}
+        if older := self._holders.get(session):
+            _end(older, f"the session {session} was taken over by {connection.peer}.")
+        self._holders[session] = connection
+
+    async def _commit(self, connection: Connection, document: Any) -> None:
+        session = next((name for name, holder in self._holders.items() if holder is connection), None)
+        if session is None:
+            raise DataError("this connection has no session to commit to.")
+        synced = self._commit_loop.synced_sequences
+        if not isinstance(document, dict):
+            raise DataError("a commit must map tables to sequence numbers.")
+        for table, number in document.items():
+            if table not in synced or type(number) is not int or not 0 <= number <= synced[table]:
+                raise DataError(f"cannot commit {table} at {number}: no such row has been delivered.")
+        await self._sessions.commit(session, document)
+
+    async def _deliver(
+        self, subscriber: SubscriberLink, request: Request, beginning: StartPosition, states: _States
+    ) -> None:
+        try:
+            if subscriber.is_synced_only:
+                await self._commit_loop.synced()
+            if request.session is not None:
+                await self._open_session(request.session, beginning, states)
+            await _send_all(subscriber, _base_messages(subscriber, beginning, states))
+            await self._join(subscriber, beginning, request)
+        except PeerError:
+            pass
+        except Exception as error:
+            reason = describe_os_error(error) if isinstance(error, OSError) else error_text(error)
+            logger.error("Cannot serve the subscriber %s: %s", subscriber.connection.peer, reason)
+            _end(subscriber.connection, reason)
+
+    async def _open_session(self, session: str, beginning: StartPosition, states: _States) -> None:
+        """A session keeps its place before its first commit too. Base data is owed until it is committed."""
+        committed = self._sessions.committed.get(session, {})
+        starts = beginning.position.sequences
+        fresh = {
+            table: number
+            for table, number in starts.items()
+            if table not in committed and table not in states
+        }
+        await self._sessions.commit(session, fresh)
+
+    async def _join(self, subscriber: SubscriberLink, beginning: StartPosition, request: Request) -> None:
+        core, position = self._core, beginning.position
+        assert position.day
+        cursor = CatchUp(
+            core.log_set.series,
+            core.logged_schema,
+            position.sequences,
+            position.day,
+            position.interval,
+            "by_table" if request.batching == "by_table" else "interleaved",
+            request.as_logged,
+            request.skips_gaps,
+        )
+        caught_up = [event_message("caught_up")]
+        while not subscriber.is_joining:
+            mark = self._commit_loop.mark()
+            if (
+                sum(mark.sequences[table] - number for table, number in cursor.sequences.items())
+                <= _NEAR_ROWS
+            ):
+                subscriber.is_joining = True
+                self._commit_loop.fanout.attach(subscriber)
+            if subscriber.is_synced_only:
+                await self._commit_loop.synced()
+            await _send_all(subscriber, self._logged_messages(subscriber, cursor, mark))
+            if caught_up:
+                subscriber.connection.write(caught_up.pop())
+        subscriber.is_joining = False
+        self._commit_loop.fanout.release()
+
+    def _logged_messages(
+        self, subscriber: SubscriberLink, cursor: CatchUp, mark: LogPosition
+    ) -> Iterator[bytes]:
+        encoder, rows_encoder = self._core.new_encoder(), RowsEncoder(self._core, subscriber.wanted)
+        for event in cursor.advance(mark):
+            if isinstance(event, Batch) and event.schema:
+                if (kept := rows_of_syms(event.rows, subscriber.wanted[event.table])) is not None:
+                    event = replace(event, rows=event.rows.take(kept), sequences=event.start + kept)
+                yield logged_message(event)
+            elif isinstance(event, Batch):
+                for chunk in encoder.from_tables(event.table, [event.rows]):
+                    yield rows_encoder.encode(chunk, {event.table: event.start}, event.day)
+            elif isinstance(event, Interleaved):
+                parts = {key: (batch.table, batch.rows) for key, batch in event.batches.items()}
+                starts = {batch.table: batch.start for batch in event.batches.values()}
+                for chunk in encoder.from_interleaved(parts, event.order):
+                    yield rows_encoder.encode(chunk, starts, next(iter(event.batches.values())).day)
+            elif isinstance(event, Lost):
+                yield event_message("lost", ends={event.table: event.end})
+            else:
+                yield boundary_message(event)
+
+
+async def _send_all(subscriber: SubscriberLink, messages: Iterator[bytes]) -> None:
+    while message := await asyncio.to_thread(next, messages, b""):
+        subscriber.connection.write(message)
+        await subscriber.connection.drain()
+
+
+def _base_messages(subscriber: SubscriberLink, beginning: StartPosition, states: _States) -> Iterator[bytes]:
+    for table in beginning.base_tables:
+        yield event_message("base_start", table=table)
+        for rows in states.pop(table, ()):
+            if (kept := rows_of_syms(rows, subscriber.wanted[table])) is None:
+                yield base_message(table, rows)
+            elif len(kept):
+                yield base_message(table, rows.take(kept))
+        yield event_message("base_end", table=table, sequence=beginning.position.sequences[table])
+
+
+def _end(connection: Connection, reason: str) -> None:
+    connection.write(event_message("error", reason=reason))
+    connection.close()

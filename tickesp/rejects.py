@@ -1,0 +1,92 @@
+"""The reject file: each record that could not be used, under a comment with its line and the cause.
+
+It is in the format of the text that it came from, so once mended it plays as it is. Records from any
+other source are written as delimited text.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from tickcore.q.values import Array
+from tickcore.system.fs import DISK, File, FileSystem
+from tickcore.text.display import printable
+from tickesp.records import Fault, Records
+from tickesp.text.writing import Delimited
+
+_log = logging.getLogger(__name__)
+
+_CAUSES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class RejectStyle:
+    place_word: str = "row"
+    is_xml: bool = False
+    header: bytes = b""
+
+    def comment(self, fault: Fault) -> bytes:
+        text = printable(f"{self.place_word} {fault.place}: {fault.cause}")
+        line = f"<!-- {text.replace('>', '&gt;')} -->" if self.is_xml else "# " + text.replace('"', "'")
+        return line.encode() + b"\n"
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or the like with a number, so that an earlier run's rejects are never lost."""
+    numbered = (path.with_name(f"{path.name}.{number}") if number > 1 else path for number in count(1))
+    return next(option for option in numbered if not option.exists())
+
+
+def faults_of(records: Records, rows: Array, cause: str) -> list[Fault]:
+    """For records that could be read, and were then refused."""
+    refused = records.take(rows)
+    texts = refused.texts
+    if texts is None:
+        texts = Delimited().lines(refused.table, refused.rows, refused.ops)
+    details = zip(refused.order.tolist(), refused.places.tolist(), texts.to_pylist(), strict=True)
+    return [Fault(order, place, cause, text, records.stream) for order, place, text in details]
+
+
+class Rejects:
+    """Makes its file only when there is something to put in it."""
+
+    def __init__(self, path: Path, source_name: str, style: RejectStyle, fs: FileSystem = DISK) -> None:
+        self.path = unused_path(path)
+        self.count = 0
+        self.style = style
+        self._source_name = source_name
+        self._fs = fs
+        self._file: File | None = None
+
+    def add(self, faults: Iterable[Fault]) -> None:
+        if not (ordered := sorted(faults, key=lambda fault: fault.order)):
+            return
+        self._show(ordered[: max(_CAUSES_SHOWN - self.count, 0)])
+        if self._file is None:
+            self._file = self._fs.create(self.path)
+            self._file.append(self.style.header)
+        self._file.append(b"".join(self.style.comment(fault) + _ended(fault.text) for fault in ordered))
+        self.count += len(ordered)
+
+    def _show(self, faults: Sequence[Fault]) -> None:
+        for fault in faults:
+            _log.warning("%s, %s %d: %s.", self._source_name, self.style.place_word, fault.place, fault.cause)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file is not None:
+            with self._file:
+                self._file.sync()
+            self._fs.sync_folder(self.path.parent)
+            _log.warning(
+                "Rejected records: %s. They are in %s, with their causes.", f"{self.count:,}", self.path
+            )
+
+
+def _ended(text: bytes) -> bytes:
+    return text if text.endswith((b"\n", b"\r")) else text + b"\n"

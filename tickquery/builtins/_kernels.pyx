@@ -1,0 +1,109 @@
+"""The loops that NumPy would need several passes for."""
+
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t
+
+import numpy as np
+
+ctypedef fused Weight:
+    int64_t
+    double
+
+cdef enum:
+    LANES = 4
+
+
+def run_starts(const int64_t[::1] codes):
+    """The first row of each run, found by bisection. Equal codes must be adjacent."""
+    starts = []
+    cdef Py_ssize_t count = codes.shape[0], start = 0, inside, outside, middle, fragment
+    while start < count:
+        starts.append(start)
+        inside, fragment = start, 1
+        while fragment < count - inside and codes[inside + fragment] == codes[start]:
+            inside += fragment
+            fragment *= 2
+        outside = inside + min(fragment, count - inside)
+        while outside - inside > 1:
+            middle = inside + (outside - inside) // 2
+            if codes[middle] == codes[start]:
+                inside = middle
+            else:
+                outside = middle
+        start = outside
+    return np.array(starts, np.int64)
+
+
+cdef inline int64_t floor_divide(int64_t value, int64_t divisor) noexcept nogil:
+    return value // divisor - (value % divisor < 0)
+
+
+def coarsen(const int64_t[::1] nanoseconds, int64_t unit_ns, int64_t cycle):
+    """Whole units, rounded down and, if `cycle` is not 0, taken modulo it. None if any is null or infinite.
+
+    Neighbouring times mostly share a unit, so there is a division only where it changes.
+    """
+    if unit_ns < 1 or cycle < 0:
+        raise ValueError("the unit must be positive, and the cycle not negative")
+    result = np.empty(nanoseconds.shape[0], np.int32)
+    cdef int32_t[::1] units = result
+    cdef int64_t value, whole, low = 0, high = 0
+    cdef int32_t unit = 0
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(nanoseconds.shape[0]):
+            value = nanoseconds[row]
+            if value < low or value >= high:
+                if value <= INT64_MIN + unit_ns or value >= INT64_MAX - unit_ns:
+                    with gil:
+                        return None
+                whole = floor_divide(value, unit_ns)
+                low = whole * unit_ns
+                high = low + unit_ns
+                unit = <int32_t>(whole - floor_divide(whole, cycle) * cycle if cycle else whole)
+            units[row] = unit
+    return result
+
+
+cdef inline double term(Weight weight, double value, bint with_values) noexcept nogil:
+    """0 if the weight or the value is null."""
+    cdef double product = weight * value if with_values else weight
+    if Weight is int64_t:
+        return product if weight != INT64_MIN and value == value and product == product else 0
+    else:
+        return product if value == value and product == product else 0
+
+
+cdef inline double total(const Weight* x, const double* y, Py_ssize_t count, bint with_values) noexcept nogil:
+    """Several running totals, so that each addition need not wait for the one before."""
+    cdef double lanes[LANES]
+    cdef Py_ssize_t row = 0, lane
+    for lane in range(LANES):
+        lanes[lane] = 0
+    while row + LANES <= count:
+        for lane in range(LANES):
+            lanes[lane] += term(x[row + lane], y[row + lane], with_values)
+        row += LANES
+    for lane in range(count - row):
+        lanes[lane] += term(x[row + lane], y[row + lane], with_values)
+    return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3])
+
+
+def weighted_sums(
+    const int64_t[::1] offsets, const Weight[::1] weights, const double[::1] values, bint with_values
+):
+    """For each group, the sum of its weights, or of weight times value. Rows with a null are left out."""
+    cdef Py_ssize_t group, start, group_count = max(offsets.shape[0] - 1, 0)
+    cdef Py_ssize_t row_count = min(weights.shape[0], values.shape[0])
+    for group in range(group_count):
+        if not 0 <= offsets[group] <= offsets[group + 1] <= row_count:
+            raise ValueError("the offsets must rise, and stay within the rows")
+    result = np.zeros(group_count)
+    cdef double[::1] sums = result
+    with nogil:
+        for group in range(group_count):
+            start = offsets[group]
+            if with_values:
+                sums[group] = total(&weights[start], &values[start], offsets[group + 1] - start, True)
+            else:
+                sums[group] = total(&weights[start], &values[start], offsets[group + 1] - start, False)
+    return result

@@ -1,0 +1,176 @@
+"""Arithmetic on vectors, with q's result types. A null in either argument gives a null."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Array, Symbols, Vector
+from tickquery.builtins.casts import DURATIONS, ORDINALS, cast, convert
+from tickquery.builtins.operands import FLOATS, INTEGERS, NUMBERS, Flat, as_vector, null_mask, with_nulls
+from tickquery.errors import unsupported, wrong_type
+
+_DIFFERENCES = {
+    QType.TIMESTAMP: QType.TIMESPAN,
+    QType.MONTH: QType.INT,
+    QType.DATE: QType.INT,
+    QType.DATETIME: QType.FLOAT,
+}
+
+
+def widened(qtype: QType) -> QType:
+    """Arithmetic never gives anything narrower than an int."""
+    return max(qtype, QType.INT)
+
+
+def _temporal_type(verb: str, x: QType, y: QType) -> QType | None:
+    if x in DURATIONS and y in DURATIONS:
+        return min(x, y, key=DURATIONS.index)
+    if x is y:
+        return _DIFFERENCES[x]
+    if QType.DATETIME in (x, y) or (x in ORDINALS and y in ORDINALS):
+        return None
+    return QType.TIMESTAMP if verb == "+" or x in ORDINALS else None
+
+
+def _result_type(verb: str, x: QType, y: QType) -> QType | None:
+    low, high = sorted((x, y))
+    if high in NUMBERS:
+        return widened(high)
+    if not high.is_temporal or low in (QType.REAL, QType.CHAR):
+        return None
+    if low is QType.FLOAT:
+        return QType.DATETIME if high in (QType.DATE, QType.DATETIME) else QType.FLOAT
+    if low in INTEGERS:
+        return high
+    return None if verb == "*" else _temporal_type(verb, x, y)
+
+
+def _apply(verb: str, operation: np.ufunc, left: Flat, right: Flat) -> Vector:
+    x, y = as_vector(verb, left), as_vector(verb, right)
+    qtype = _result_type(verb, x.qtype, y.qtype)
+    if qtype is None:
+        raise wrong_type(verb, x, y)
+    are_mixed_times = x.qtype is not y.qtype and x.qtype.is_temporal and y.qtype.is_temporal
+    if are_mixed_times:
+        x, y = cast(x, qtype), cast(y, qtype)
+    if qtype.dtype.kind == "f":
+        return Vector(qtype, operation(_floats(x), _floats(y), dtype=qtype.dtype))
+    data = operation(x.data, y.data, dtype=qtype.dtype, casting="unsafe")
+    if are_mixed_times:  # The day after 9999.12.31 must not wrap round to the distant past.
+        for side, sign in (y, -1 if verb == "-" else 1), (x, 1):
+            if (is_infinite := np.abs(side.data) == qtype.infinity).any():
+                data = np.where(is_infinite, sign * side.data, data)
+    return with_nulls(qtype, data, null_mask(x), null_mask(y))
+
+
+def _floats(column: Vector) -> Array:
+    """Numbers that NumPy can read as floats. Integers are copied only if some are null."""
+    if column.data.dtype.kind != "i" or null_mask(column) is None:
+        return column.data
+    return convert(column, QType.FLOAT).data
+
+
+def add(x: Flat, y: Flat) -> Vector:
+    return _apply("+", np.add, x, y)
+
+
+def subtract(x: Flat, y: Flat) -> Vector:
+    return _apply("-", np.subtract, x, y)
+
+
+def multiply(x: Flat, y: Flat) -> Vector:
+    return _apply("*", np.multiply, x, y)
+
+
+def in_floats(verb: str, operation: np.ufunc) -> Callable[..., Vector]:
+    """A function of the underlying numbers, whatever their types, whose result is float."""
+
+    def kernel(*columns: Flat) -> Vector:
+        return Vector(
+            QType.FLOAT, operation(*(_floats(as_vector(verb, x)) for x in columns), dtype=np.float64)
+        )
+
+    return kernel
+
+
+divide = in_floats("%", np.divide)
+
+
+def of_one_float(verb: str, operation: np.ufunc) -> Callable[[Flat], Vector]:
+    """`sqrt` and its kin. A datetime, which is a float underneath, keeps its type."""
+
+    def kernel(x: Flat) -> Vector:
+        if verb == "reciprocal" and x.qtype is QType.TIMESTAMP:
+            raise wrong_type(verb, x)
+        result = in_floats(verb, operation)(x)
+        return convert(result, QType.DATETIME) if x.qtype is QType.DATETIME else result
+
+    return kernel
+
+
+def div(left: Flat, right: Flat) -> Vector:
+    x, y = as_vector("div", left), as_vector("div", right)
+    qtype = {QType.REAL: QType.FLOAT, QType.CHAR: QType.INT}.get(x.qtype, widened(x.qtype))
+
+    def by_floats() -> Vector:
+        return convert(Vector(QType.FLOAT, np.floor(divide(x, y).data)), qtype)
+
+    if "f" in (x.data.dtype.kind, y.data.dtype.kind):
+        return by_floats()
+    is_narrow = len(y) == 1 and abs(int(y.data[0])) <= qtype.infinity
+    dtype = qtype.dtype if is_narrow else QType.LONG.dtype
+    quotient = (x.data.astype(dtype, copy=False) // y.data.astype(dtype, copy=False)).astype(
+        qtype.dtype, copy=False
+    )
+    if not y.data.all():
+        quotient = np.where(y.data == 0, by_floats().data, quotient)
+    return with_nulls(qtype, quotient, null_mask(x), null_mask(y))
+
+
+def mod(x: Flat, y: Flat) -> Vector:
+    if x.qtype.is_temporal and y.qtype.is_temporal:
+        raise wrong_type("mod", x, y)
+    return subtract(x, multiply(y, div(as_vector("mod", x), as_vector("mod", y))))
+
+
+def xbar(left: Flat, right: Flat) -> Vector:
+    size, column = as_vector("xbar", left), as_vector("xbar", right)
+    if size.qtype is QType.TIMESPAN:
+        size = convert(size, QType.LONG)
+    if size.qtype.is_temporal and column.qtype.is_temporal:
+        raise unsupported(
+            f"{size.qtype.label} xbar {column.qtype.label}", "give the size as a number or timespan"
+        )
+    return multiply(size, div(column, size))
+
+
+def _signed(verb: str, operation: np.ufunc, value: Flat) -> Vector:
+    column = as_vector(verb, value)
+    if column.qtype is QType.CHAR:
+        raise wrong_type(verb, column)
+    if column.qtype in (QType.BOOLEAN, QType.BYTE):
+        column = convert(column, QType.INT)
+    return Vector(column.qtype, operation(column.data))
+
+
+def neg(x: Flat) -> Vector:
+    return _signed("neg", np.negative, x)
+
+
+def absolute(x: Flat) -> Vector:
+    return _signed("abs", np.abs, x)
+
+
+def signum(x: Flat) -> Vector:
+    data = as_vector("signum", x).data
+    return Vector(QType.INT, (data > 0).astype(np.int32) - ~(data >= 0))
+
+
+def rounding(verb: str, operation: np.ufunc) -> Callable[[Flat], Vector]:
+    def kernel(x: Flat) -> Vector:
+        if isinstance(x, Symbols) or x.qtype not in (QType.INT, QType.LONG, *FLOATS):
+            raise wrong_type(verb, x)
+        return convert(Vector(x.qtype, operation(x.data)), QType.LONG) if x.qtype in FLOATS else x
+
+    return kernel

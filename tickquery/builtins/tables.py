@@ -1,0 +1,192 @@
+"""Functions of whole tables: keys, column order, sorting and `meta`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+
+import numpy as np
+
+from tickcore.errors import QError
+from tickcore.q.qtypes import Attribute, QType
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Atom, Column, Dictionary, Nested, Symbols, Table, Value, Vector, string, symbols
+from tickquery.builtins.grouping import grade, group_numbers
+from tickquery.builtins.operands import COLUMNS, as_column, as_count, as_names, repeated, watched
+from tickquery.builtins.sort_keys import sort_key
+from tickquery.errors import unsupported, wrong_length, wrong_type
+
+
+def unknown_name(name: str, known: Iterable[str], kind: str, otherwise: str = "") -> QError:
+    """q's error for an unknown name is the name."""
+    spellings = {other.lower(): other for other in known}
+    nearest = get_close_matches(name[:100].lower(), spellings, n=1)
+    hint = f" Did you mean {spellings[nearest[0]]}?" if nearest else otherwise
+    return QError(f"{name[:100]}: there is no such {kind}.{hint}")
+
+
+def is_table(value: Value) -> bool:
+    if isinstance(value, Dictionary):
+        return isinstance(value.keys, Table) and isinstance(value.values, Table)
+    return isinstance(value, Table)
+
+
+def unkey(value: Value, verb: str = "0!") -> Table:
+    match value:
+        case Table():
+            return value
+        case Dictionary(Table(keys), Table(values)):
+            if repeats := keys.keys() & values.keys():
+                raise QError(f"dup: {min(repeats)} is both a key and a column")
+            return Table(keys | values)
+    raise wrong_type(f"{verb}, which needs a table,", value)
+
+
+def key_names(value: Value) -> list[str]:
+    return list(value.keys.columns) if isinstance(value, Dictionary) and isinstance(value.keys, Table) else []
+
+
+def keyed(names: list[str], table: Table) -> Value:
+    if not names:
+        return table
+    rest = [name for name in table.columns if name not in names]
+    if not rest:
+        raise QError("length: a keyed table needs a column that is not a key")
+    return Dictionary(_chosen(table, names), table.select(rest))
+
+
+def keeping_keys(verb: str, value: Value, change: Callable[[Table], Table]) -> Value:
+    table = change(unkey(value, verb))
+    return keyed(list(table.columns)[: len(key_names(value))], table)
+
+
+def _chosen(table: Table, names: list[str]) -> Table:
+    for name in names:
+        if name not in table.columns:
+            raise unknown_name(name, table.columns, "column")
+    return table.select(names)
+
+
+def with_columns(names: Value, table: Table) -> Table:
+    return _chosen(table, as_names("#", names))
+
+
+def column_named(table: Table, name: Atom) -> Column:
+    (column,) = with_columns(name, table).columns.values()
+    return column
+
+
+def build_table(columns: Mapping[str, Value]) -> Table:
+    """Atoms are repeated to the length of the lists. Atoms alone make one row."""
+    lists = {name: as_column(name, value) for name, value in columns.items() if isinstance(value, COLUMNS)}
+    lengths = {len(column) for column in lists.values()} or {1}
+    if len(lengths) > 1:
+        raise wrong_length("the columns", *lengths)
+    (row_count,) = lengths
+    for name, value in columns.items():
+        if not isinstance(value, (Atom, *COLUMNS)):
+            raise wrong_type(f"the column {name}", value)
+    return Table(
+        {
+            name: lists[name] if name in lists else repeated(value, row_count)
+            for name, value in columns.items()
+        }
+    )
+
+
+def table_of(names: Value, key_count: Value, *columns: Value) -> Value:
+    if not any(isinstance(column, COLUMNS) for column in columns):
+        raise QError("rank: a table needs a column that is a list")
+    return rekey(key_count, build_table(dict(zip(as_names("flip", names), columns, strict=True))))
+
+
+def rekey(count: Value, value: Value) -> Value:
+    table = unkey(value, "!")
+    return keyed(list(table.columns)[: max(as_count("!", count), 0)], table)
+
+
+def xkey(names: Value, value: Value) -> Value:
+    return keyed(as_names("xkey", names), unkey(value, "xkey"))
+
+
+def xcols(names: Value, value: Value) -> Table:
+    if not isinstance(value, Table):
+        raise wrong_type("xcols", value)
+    return _chosen(value, [*as_names("xcols", names), *value.columns])
+
+
+def xcol(names: Value, value: Value) -> Value:
+    def rename(table: Table) -> Table:
+        if isinstance(names, Dictionary):
+            old, new = list(with_columns(names.keys, table).columns), as_names("xcol", names.values)
+        else:
+            old, new = list(table.columns), as_names("xcol", names)
+        moves = dict(zip(old, new, strict=False))
+        renamed = {moves.get(name, name): column for name, column in table.columns.items()}
+        if len(new) > len(old) or len(renamed) < len(table.columns):
+            raise QError(
+                "length: xcol needs a different name for each column, and no more names than columns"
+            )
+        return Table(renamed)
+
+    return keeping_keys("xcol", value, rename)
+
+
+def marked(column: Column, attribute: Attribute) -> Column:
+    return replace(column, attribute=attribute) if isinstance(column, Vector | Symbols) else column
+
+
+def sorted_by(names: list[str], table: Table, descending: bool) -> Table:
+    if not names:
+        return table
+    order = grade([sort_key(column) for column in _chosen(table, names).columns.values()], descending)
+    if order is not None:
+        table = Table({name: table[name].take(order) for name in watched(list(table.columns))})
+    return (
+        table if descending else Table(table.columns | {names[0]: marked(table[names[0]], Attribute.SORTED)})
+    )
+
+
+def xsort(verb: str, names: Value, value: Value) -> Value:
+    """`xasc` or `xdesc`."""
+    if isinstance(value, Atom):
+        raise unsupported(f"{verb} in place", "name the table without a backtick")
+    return keeping_keys(verb, value, lambda table: sorted_by(as_names(verb, names), table, verb == "xdesc"))
+
+
+def ungroup(value: Value) -> Table:
+    table = unkey(value, "ungroup")
+    if not len(table):
+        return table
+    nested = {
+        name: column.take(slice(None)) for name, column in table.columns.items() if isinstance(column, Nested)
+    }
+    if not nested or any(isinstance(column, list) for column in table.columns.values()):
+        raise unsupported("ungroup of anything but atoms and lists of atoms")
+    offsets = next(iter(nested.values())).offsets
+    if not all(np.array_equal(column.offsets, offsets) for column in nested.values()):
+        raise QError("length: ungroup needs the lists in each row to be of one length")
+    rows = group_numbers(offsets)
+    return Table(
+        {name: nested[name].items if name in nested else table[name].take(rows) for name in table.columns}
+    )
+
+
+def _letter(column: Column) -> str:
+    """A column of lists is known by its first, and shown in upper case."""
+    if isinstance(column, Vector | Symbols):
+        return column.qtype.letter
+    head = column[0] if len(column) else None
+    return head.qtype.letter.upper() if isinstance(head, Vector | Symbols) else QType.LIST.letter
+
+
+def meta(value: Value, schema: TableSchema | None = None) -> Dictionary:
+    """`schema` gives the attributes of a stored table, of which `value` is a sample."""
+    table = unkey(value, "meta")
+    attributes = {name: column.attribute for name, column in table.columns.items()}
+    attributes |= {column.name: column.attribute for column in (schema.columns if schema else ())}
+    facts: dict[str, Column] = {
+        "t": string("".join(map(_letter, table.columns.values()))),
+        "f": symbols([""] * len(table.columns)),
+        "a": symbols(attributes[name].letter for name in table.columns),
+    }
+    return Dictionary(Table({"c": symbols(table.columns)}), Table(facts))

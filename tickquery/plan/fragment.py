@@ -1,0 +1,297 @@
+"""The part of a query that runs beside the data, a block of rows at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from tickcore.q.columns import concat_tables
+from tickcore.q.qtypes import QType
+from tickcore.q.schema import SYM, TableSchema
+from tickcore.q.values import Atom, Column, Table, Vector, vector
+from tickquery.budget import BUDGET, size_bytes
+from tickquery.builtins.grouping import Groups, distinct_rows, group, group_roughly, one_group
+from tickquery.builtins.registry import is_rowwise
+from tickquery.builtins.tables import marked
+from tickquery.parse.ast import PARTIAL_SUMS, ROW, Call, Const, Name, Node, Phrase, call, children, names_in
+from tickquery.plan.parallel import in_parallel
+from tickquery.qsql.by_group import Evaluate, GroupedRows
+from tickquery.qsql.templates import filtered, for_each_row, numbered, passing_rows, selected
+from tickquery.source import DATE, TableSource, Wanted
+
+BLOCK_ROWS = 1 << 18
+"""Large enough to hide the cost of Python, and small enough that temporary columns stay in cache."""
+
+COUNT_ROWS = call("count", Name(ROW))
+
+MERGES = {
+    **{verb: verb for verb in ("sum", "prd", "min", "max", "all", "any", "first", "last")},
+    **dict.fromkeys(("count", "wsum", *PARTIAL_SUMS), "sum"),
+}
+"""The aggregates that can be taken block by block, each with the one that merges its results."""
+
+
+class Output(Enum):
+    ROWS = "rows"
+    DISTINCT_ROWS = "distinct"
+    TOTALS = "totals"
+    """Keys and aggregates in `MERGES`, with any number of rows for a key."""
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """`date_clauses` and `syms` prune. A `window` asks for so many first rows, or last if negative."""
+
+    output: Output
+    columns: tuple[Phrase, ...]
+    by: tuple[Phrase, ...] = ()
+    where: tuple[Node, ...] = ()
+    date_clauses: tuple[Node, ...] = ()
+    syms: frozenset[bytes] | None = None
+    window: int | None = None
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [phrase.node for phrase in self.by + self.columns]
+
+
+class SplitTable(ABC):
+    """A table whose rows are in other processes. Queries treat it as one table, not as partitions."""
+
+    schema: TableSchema
+
+    @property
+    @abstractmethod
+    def dates(self) -> Sequence[int]:
+        """Those that have rows. It is an error to ask while some process cannot say."""
+
+    @abstractmethod
+    def for_dates(self, wanted: Wanted) -> Self:
+        """The table as a read of some of its dates sees it."""
+
+    @abstractmethod
+    def run(self, fragment: Fragment, evaluate: Evaluate) -> list[Table]:
+        """What the step yields in each place, in row order."""
+
+
+Stored: TypeAlias = TableSource | SplitTable
+
+
+def has_dates(source: Stored) -> bool:
+    """Whether `date` is the virtual column. A table that stores one has its own values, by every route."""
+    return (
+        isinstance(source, SplitTable) or source.dates is not None
+    ) and DATE not in source.schema.column_names
+
+
+def _with_date(date: int, table: Table, row_count: int) -> Table:
+    virtual = Vector(QType.DATE, np.broadcast_to(np.int32(date), row_count))
+    return Table({DATE: virtual} | table.columns)
+
+
+def no_rows(source: Stored) -> Table:
+    """The columns that a query sees."""
+    return _with_date(0, source.schema.empty(), 0) if has_dates(source) else source.schema.empty()
+
+
+def column_names(source: Stored) -> list[str]:
+    return [DATE] * has_dates(source) + source.schema.column_names
+
+
+def wanted_dates(dates: Sequence[int], clauses: Sequence[Node], evaluate: Evaluate) -> Sequence[int]:
+    match clauses:
+        case [Call("=", (Name(), Const(Atom(QType.DATE, date))))]:
+            return [date] if date in dates else []
+    rows = passing_rows(Table({DATE: vector(QType.DATE, dates)}), clauses, evaluate)
+    return dates if rows is None else [dates[row] for row in rows.tolist()]
+
+
+def uses_row_numbers(nodes: Iterable[Node]) -> bool:
+    """Whether `i` is used other than in `count i`."""
+    for node in nodes:
+        if isinstance(node, Name) and node.name == ROW:
+            return True
+        if isinstance(node, Call) and node != COUNT_ROWS and uses_row_numbers(children(node)):
+            return True
+    return False
+
+
+def gather(parts: Iterable[Table]) -> list[Table]:
+    budget, gathered, total_bytes = BUDGET.get(), [], 0
+    for part in parts:
+        budget.check()
+        total_bytes += size_bytes(part)
+        budget.check_working(total_bytes)
+        gathered.append(part)
+    return gathered
+
+
+def _sliced(piece: Table) -> Iterator[Table]:
+    if len(piece) <= BLOCK_ROWS:
+        yield piece
+        return
+    for start in range(0, len(piece), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        yield Table({name: marked(x.take(rows), x.attribute) for name, x in piece.columns.items()})
+
+
+def _evened(pieces: Iterable[Table]) -> Iterator[Table]:
+    """Small pieces joined, so that Python's share of the work stays small."""
+    waiting: list[Table] = []
+    waiting_rows = 0
+    for piece in pieces:
+        BUDGET.get().check()
+        is_small = len(piece) < BLOCK_ROWS // 8
+        if is_small:
+            waiting.append(piece)
+            waiting_rows += len(piece)
+        if waiting and (not is_small or waiting_rows >= BLOCK_ROWS):
+            yield concat_tables(waiting)
+            waiting, waiting_rows = [], 0
+        if not is_small:
+            yield piece
+    if waiting:
+        yield concat_tables(waiting)
+
+
+class _Run:
+    def __init__(self, fragment: Fragment, source: Stored, evaluate: Evaluate) -> None:
+        self._fragment, self._source, self._evaluate = fragment, source, evaluate
+        self._nodes = [*fragment.where, *fragment.outputs]
+        self._names = names_in(self._nodes)
+        self._is_numbered = ROW in self._names and uses_row_numbers(self._nodes)
+        self._is_backwards = fragment.window is not None and fragment.window < 0
+        per_row = [*fragment.where, *(() if fragment.output is Output.TOTALS else fragment.outputs)]
+        self._needs_whole_partitions = not all(map(is_rowwise, per_row))
+        has_work = fragment.output is not Output.ROWS and not (
+            has_dates(source) and all(map(_is_free, fragment.outputs))
+        )
+        self._works_in_blocks = bool(has_work or fragment.where or fragment.window is not None)
+
+    def _pieces(self, source: TableSource, date: int | None) -> Iterator[Table]:
+        stored = [x for x in source.schema.column_names if x in self._names]
+        if stored or self._fragment.syms is not None:
+            read = stored or [SYM]
+            yield from (
+                piece.select(read) for piece in source.scan(date, read, self._fragment.syms) if len(piece)
+            )
+        elif row_count := source.row_count(date):
+            yield Table({"": Vector(QType.BOOLEAN, np.broadcast_to(np.False_, row_count))})
+
+    def _blocks(self, source: TableSource, date: int | None) -> Iterator[Table]:
+        BUDGET.get().check()
+        pieces: Iterable[Table] = self._pieces(source, date)
+        if self._needs_whole_partitions:
+            pieces = [concat_tables(whole)] if (whole := gather(pieces)) else []
+        elif self._works_in_blocks:
+            pieces = (block for piece in pieces for block in _sliced(piece))
+            pieces = _evened(pieces) if self._fragment.window is None or self._fragment.where else pieces
+        first_row, is_dated = 0, has_dates(source)
+        for piece in pieces:
+            yield self._completed(_with_date(date or 0, piece, len(piece)) if is_dated else piece, first_row)
+            first_row += len(piece)
+
+    def _completed(self, block: Table, first_row: int) -> Table:
+        """`count i` needs a column of the right length, but not its numbers."""
+        if self._is_numbered or ROW not in self._names or ROW in block.columns:
+            return numbered(block, self._nodes, first_row) if self._is_numbered else block
+        return Table(block.columns | {ROW: Vector(QType.LONG, np.broadcast_to(np.int64(0), len(block)))})
+
+    def _result(self, block: Table) -> Table:
+        fragment, evaluate = self._fragment, self._evaluate
+        rows = filtered(block, fragment.where, fragment.outputs, evaluate)
+        if fragment.output is Output.TOTALS:
+            keys = {phrase.name: for_each_row(phrase, rows, evaluate) for phrase in fragment.by}
+            groups = group_roughly(list(keys.values())) if keys else _all_rows(rows)
+            return _totals(keys, fragment.columns, rows, groups, evaluate)
+        result = selected(fragment.columns, rows, evaluate)
+        return _without_repeats(result) if fragment.output is Output.DISTINCT_ROWS else result
+
+    def _windowed(self, source: TableSource, dates: Sequence[int | None], window: int) -> Iterator[Table]:
+        """Reads from one end, and stops when it has enough."""
+        left = abs(window)
+        for date in dates[:: -1 if self._is_backwards else 1]:
+            blocks = self._blocks(source, date)
+            for block in reversed(list(blocks)) if self._is_backwards else blocks:
+                result = _window(self._result(block), -left if self._is_backwards else left)
+                yield result
+                if not (left := left - len(result)):
+                    return
+
+    def results(self, source: TableSource) -> Iterator[Table]:
+        fragment = self._fragment
+        dates = (
+            [None]
+            if source.dates is None
+            else wanted_dates(source.dates, fragment.date_clauses, self._evaluate)
+        )
+        if fragment.window is not None:
+            return self._windowed(source, dates, fragment.window)
+        blocks = (block for date in dates for block in self._blocks(source, date))
+        is_worth_threads = (
+            self._works_in_blocks and fragment.syms is None and not self._needs_whole_partitions
+        )
+        return in_parallel(self._result, blocks) if is_worth_threads else map(self._result, blocks)
+
+    def table(self) -> Table:
+        if isinstance(self._source, SplitTable):
+            parts = self._source.run(self._fragment, self._evaluate)
+        else:
+            parts = gather(self.results(self._source))[:: -1 if self._is_backwards else 1]
+        if not parts:
+            return self._result(self._completed(no_rows(self._source), 0))
+        table = concat_tables(parts)
+        return table if self._fragment.window is None else _window(table, self._fragment.window)
+
+
+def _is_free(node: Node) -> bool:
+    """Whether a partition of any size gives this at once."""
+    match node:
+        case Call("count" | "min" | "max" | "first" | "last", (Name("date"),)) | Name("date"):
+            return True
+    return node == COUNT_ROWS
+
+
+def _all_rows(rows: Table) -> Groups:
+    """No rows make no group, so that they add no null to a `first` or `last`."""
+    return Groups(None, one_group(len(rows))[: 2 if len(rows) else 1])
+
+
+def _window(table: Table, window: int) -> Table:
+    return table.take(slice(window) if window >= 0 else slice(window, None))
+
+
+def _without_repeats(table: Table) -> Table:
+    return table.take(distinct_rows(list(table.columns.values())))
+
+
+def _totals(
+    keys: dict[str, Column], columns: Sequence[Phrase], rows: Table, groups: Groups, evaluate: Evaluate
+) -> Table:
+    grouped = GroupedRows(rows, groups, evaluate)
+    totals = {phrase.name: grouped.by_group(phrase.node) for phrase in columns}
+    return Table(Table(keys).take(groups.first_rows).columns | totals)
+
+
+def merge_of(partial: Phrase) -> Call:
+    """The expression that merges a column of `Output.TOTALS`."""
+    assert isinstance(partial.node, Call)
+    return call(MERGES[str(partial.node.function)], Name(partial.name))
+
+
+def run_fragment(fragment: Fragment, source: Stored, evaluate: Evaluate) -> Table:
+    return _Run(fragment, source, evaluate).table()
+
+
+def condensed(fragment: Fragment, table: Table, evaluate: Evaluate) -> Table:
+    """What a step yielded, with each key once: the least that can be sent to another process."""
+    if fragment.output is not Output.TOTALS:
+        return _without_repeats(table) if fragment.output is Output.DISTINCT_ROWS else table
+    keys = table.select(phrase.name for phrase in fragment.by).columns
+    merges = [Phrase(phrase.name, merge_of(phrase)) for phrase in fragment.columns]
+    return _totals(keys, merges, table, group(list(keys.values())) if keys else _all_rows(table), evaluate)

@@ -1,0 +1,67 @@
+"""A step as it travels from a gateway to a database: `(STEP; version; table; parts of the step...)`."""
+
+from collections.abc import Mapping
+
+from tickcore.errors import QError
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import NIL, Table, Value, boolean, long, string, symbol, symbols, text_of
+from tickquery.builtins.operands import as_count, as_names
+from tickquery.builtins.registry import builtin_of
+from tickquery.builtins.tables import unknown_name
+from tickquery.parse.ast import Call
+from tickquery.plan.fragment import MERGES, Fragment, Output, Stored, condensed, run_fragment
+from tickquery.qsql.by_group import Evaluate
+from tickquery.qsql.functional_form import nodes_of, phrases_of, tree_dictionary, tree_of
+from tickquery.source import TableSource
+
+STEP = ".retick.step"
+_VERSION = long(2)
+
+
+def fragment_message(table: TableSchema, fragment: Fragment, is_alone: bool) -> Value:
+    """The database is to read its rows as `table` has them. If it alone is asked, its own types may stand."""
+    return [
+        string(STEP),
+        _VERSION,
+        symbol(table.name),
+        symbol(fragment.output.value),
+        tree_dictionary(fragment.columns),
+        tree_dictionary(fragment.by),
+        [tree_of(clause) for clause in fragment.where],
+        [tree_of(clause) for clause in fragment.date_clauses],
+        NIL if fragment.syms is None else symbols(sorted(fragment.syms)),
+        NIL if fragment.window is None else long(fragment.window),
+        table.empty(),
+        boolean(is_alone),
+    ]
+
+
+def _read_fragment(message: list[Value]) -> Fragment:
+    if len(message) != 12 or message[1] != _VERSION or text_of(message[3]) not in [x.value for x in Output]:
+        raise QError(f"{STEP}: expected version {_VERSION.value}. Upgrade gateways and databases together.")
+    output, columns, by, where, date_clauses, syms, window = message[3:10]
+    fragment = Fragment(
+        Output(text_of(output)),
+        phrases_of(columns),
+        phrases_of(by),
+        nodes_of(where),
+        nodes_of(date_clauses),
+        None if syms == NIL else frozenset(symbols(as_names(STEP, syms)).names),
+        None if window == NIL else as_count(STEP, window),
+    )
+    nodes = [phrase.node for phrase in fragment.columns]
+    can_merge = all(isinstance(node, Call) and builtin_of(node) and node.function in MERGES for node in nodes)
+    if not nodes or (fragment.output is Output.TOTALS and not can_merge):
+        raise QError(f"{STEP}: the columns are missing, or are totals that cannot be merged")
+    return fragment
+
+
+def answer_fragment(message: list[Value], tables: Mapping[str, Stored], evaluate: Evaluate) -> Table:
+    fragment, name, (columns, is_alone) = _read_fragment(message), text_of(message[2]) or "", message[-2:]
+    if name not in tables:
+        raise unknown_name(name, tables, "table")
+    source = tables[name]
+    if isinstance(columns, Table) and isinstance(source, TableSource):
+        source = source.with_schema(TableSchema.of(name, columns))
+        source = source.for_dates(lambda dates: dates) if is_alone == boolean(True) else source
+    return condensed(fragment, run_fragment(fragment, source, evaluate), evaluate)

@@ -1,0 +1,159 @@
+"""Evaluates an expression for every group of a table, all at once where its functions allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tickcore.errors import QError
+from tickcore.q.columns import concat
+from tickcore.q.qtypes import QType
+from tickcore.q.values import Atom, Column, Nested, Symbols, Table, Value, Vector
+from tickquery.budget import BUDGET
+from tickquery.builtins.grouping import Groups, group_numbers
+from tickquery.builtins.operands import (
+    COLUMNS,
+    as_column,
+    as_list,
+    as_vector,
+    collapsed,
+    pick,
+    repeated,
+    watched,
+)
+from tickquery.builtins.registry import Builtin, Shape, builtin_of, is_rowwise
+from tickquery.errors import unsupported
+from tickquery.parse.ast import Call, Const, Node, children
+
+Evaluate: TypeAlias = Callable[[Node, Table], Value]
+"""Gives the value of an expression, whose names are the columns of a table."""
+
+_BY_POSITION = ("count", "first", "last")
+
+
+@dataclass(frozen=True)
+class Each:
+    """A value for each group: a run of `items` if `is_list`, and otherwise one of them."""
+
+    items: Column
+    is_list: bool
+
+    @property
+    def is_flat(self) -> bool:
+        return isinstance(self.items, Vector | Symbols)
+
+
+def _picks_item_by_item(parts: list[Each | Value]) -> bool:
+    """Whether `?[c;x;y]` can take every group at once: not if one boolean picks a group's whole list."""
+    condition = parts[0]
+    if not (isinstance(condition, Each) and condition.is_flat):
+        return False
+    return condition.is_list or not any(isinstance(part, Each) and part.is_list for part in parts)
+
+
+class GroupedRows:
+    def __init__(self, rows: Table, groups: Groups, evaluate: Evaluate) -> None:
+        self._rows = rows
+        self._groups = groups
+        self._offsets = groups.offsets
+        self._group_count = len(groups.offsets) - 1
+        self._evaluate = evaluate
+        self._arranged: dict[int, tuple[Column, Column]] = {}
+
+    def by_group(self, node: Node) -> Column:
+        """One item for each group, which may be a list."""
+        result = self._value(node)
+        if not isinstance(result, Each):
+            return repeated(result, self._group_count)
+        if not result.is_list:
+            return result.items
+        if isinstance(result.items, Vector | Symbols) and self._group_count:
+            return Nested(self._offsets, result.items)
+        return collapsed([self._of_group(result, number) for number in watched(range(self._group_count))])
+
+    def by_row(self, node: Node) -> Column:
+        """One item for each row, in the table's order. A group's atom goes to all its rows."""
+        result = self._value(node)
+        if not isinstance(result, Each):
+            result = Each(repeated(result, self._group_count), is_list=False)
+        items = self._spread(result) if result.is_list or result.is_flat else self._joined(result.items)
+        if self._groups.order is None:
+            return items
+        places = np.empty(len(items), np.int64)
+        places[self._groups.order] = np.arange(len(items))
+        return items.take(places)
+
+    def _spread(self, each: Each) -> Column:
+        return each.items if each.is_list else each.items.take(group_numbers(self._offsets))
+
+    def _joined(self, results: Column) -> Column:
+        parts = []
+        for number, size in enumerate(watched(np.diff(self._offsets).tolist())):
+            result = results[number]
+            parts.append(as_column("by", result) if isinstance(result, COLUMNS) else repeated(result, size))
+            if len(parts[-1]) != size:
+                raise QError("length: each group must give an atom, or one item for each of its rows")
+        return concat(parts) if parts else results
+
+    def _of_group(self, value: Each | Value, number: int) -> Value:
+        if not isinstance(value, Each):
+            return value
+        if value.is_list:
+            return value.items.take(slice(self._offsets[number], self._offsets[number + 1]))
+        return value.items[number]
+
+    def _value(self, node: Node) -> Each | Value:
+        if isinstance(node, Const):
+            return node.value
+        if is_rowwise(node):
+            column = as_column("by", self._evaluate(node, self._rows))
+            if id(column) not in self._arranged:
+                self._arranged[id(column)] = column, self._groups.arranged(column)
+            return Each(self._arranged[id(column)][1], is_list=True)
+        if not isinstance(node, Call):
+            raise unsupported("a query inside a grouped expression")
+        builtin = builtin_of(node)
+        if builtin and builtin.kernel and node.function in _BY_POSITION and is_rowwise(node.arguments[0]):
+            return self._by_position(node, builtin.kernel)
+        parts = [self._value(part) for part in children(node)]
+        BUDGET.get().check()
+        if not builtin or (node.function == "?" and not _picks_item_by_item(parts)):
+            return self._one_by_one(node, parts)
+        return self._all_at_once(builtin, parts) or self._one_by_one(node, parts)
+
+    def _by_position(self, node: Call, kernel: Callable[..., Column]) -> Each:
+        """Needs no more than one row of each group, so the rows need not be arranged."""
+        column = as_column("by", self._evaluate(node.arguments[0], self._rows))
+        if self._groups.order is None or node.function == "count":
+            return Each(kernel(self._offsets, column), is_list=False)
+        rows = kernel(self._offsets, Vector(QType.LONG, self._groups.order))
+        return Each(pick(column, as_vector("by", rows).data), is_list=False)
+
+    def _all_at_once(self, builtin: Builtin, parts: list[Each | Value]) -> Each | None:
+        operands = [part for at, part in enumerate(parts) if at != builtin.setting]
+        varying = [part for part in operands if isinstance(part, Each)]
+        if not varying or (builtin.setting is not None and isinstance(parts[builtin.setting], Each)):
+            return None
+        if builtin.kernel and len(varying) == len(operands) and all(each.is_list for each in varying):
+            arguments = [part.items if isinstance(part, Each) else part for part in parts]
+            return Each(builtin.kernel(self._offsets, *arguments), is_list=builtin.shape is Shape.RUNNING)
+        if builtin.shape is not Shape.ROW or not all(isinstance(part, Each | Atom) for part in operands):
+            return None
+        is_list = any(each.is_list for each in varying)
+        if is_list and not all(each.is_list or each.is_flat for each in varying):
+            return None
+        items = [(self._spread(x) if is_list else x.items) if isinstance(x, Each) else x for x in parts]
+        return Each(as_list("by", builtin.apply(*items)), is_list)
+
+    def _one_by_one(self, node: Call, parts: list[Each | Value]) -> Each:
+        results = []
+        for number in watched(range(self._group_count)):
+            values = tuple(Const(self._of_group(part, number)) for part in parts)
+            fragment = (
+                Call(node.function, values) if isinstance(node.function, str) else Call(values[0], values[1:])
+            )
+            results.append(self._evaluate(fragment, self._rows))
+        return Each(collapsed(results), is_list=False)
