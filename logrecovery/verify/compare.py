@@ -15,11 +15,11 @@ from hdb.read.database import Database
 from hdb.read.sources import PartitionedSource
 from logrecovery.verify.fingerprints import Fingerprints, row_hashes
 from logrecovery.verify.log_source import LogPassStats, LogsOfDay, logs_by_date
-from retick.api import pages
 from tickcore.errors import DataError, ExitCode, UsageError
 from tickcore.q.qtypes import QType, date_name, from_q_date
 from tickcore.q.schema import SYM, Schema, TableSchema
 from tickcore.q.values import Table, to_name
+from tickcore.text import html_page
 from tickcore.text.display import literal, printable
 from tickcore.text.schema_file import read_schema
 from tickquery.source import TableSource
@@ -99,9 +99,9 @@ class Verification:
         rows = [
             (each.date, each.table, each.logged_rows, each.saved_rows, each.outcome()) for each in self.tables
         ]
-        grid = pages.grid(("date", "table", "logged rows", "saved rows", "outcome"), rows)
-        others = pages.listing("Not compared, as the logs do not define them", self.other_tables)
-        return pages.page(self.headline(), "", grid, pages.listing("Problems", self.problems), others)
+        grid = html_page.grid(("date", "table", "logged rows", "saved rows", "outcome"), rows)
+        others = html_page.listing("Not compared, as the logs do not define them", self.other_tables)
+        return html_page.page(self.headline(), "", grid, html_page.listing("Problems", self.problems), others)
 
 
 def verify(

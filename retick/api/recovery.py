@@ -10,10 +10,10 @@ from logrecovery.parameters import RecoveryParameters
 from logrecovery.process import Outcome, recover_once
 from logrecovery.progress import no_bar
 from logrecovery.report import DayReport
-from retick.api import pages
 from retick.api.arguments import Day, PathLike, Paths, day_of, path_of, paths_of
 from tickcore.errors import ExitCode
 from tickcore.q.qtypes import date_name
+from tickcore.text import html_page
 
 
 class RecoveryReport:
@@ -41,20 +41,20 @@ class RecoveryReport:
             for name, table in day.tables.items()
         ]
         seconds = sum(sum(day.timings_s.values()) for day in self.days)
-        read = f"{pages.counted(sum(day.record_count for day in self.days), 'record')} in {seconds:.2f} s"
+        read = f"{html_page.counted(sum(day.record_count for day in self.days), 'record')} in {seconds:.2f} s"
         unreached = outcome.hand_over.lines() if outcome.hand_over else ()
-        return pages.page(
+        return html_page.page(
             f"Recovery of {outcome.headline()}",
             read,
-            pages.grid(("date", "table", "rows", "rejected records", "outcome"), rows),
-            pages.listing(
+            html_page.grid(("date", "table", "rows", "rejected records", "outcome"), rows),
+            html_page.listing(
                 "Errors", [f"{date_name(day.date)}: {day.error}" for day in self.days if day.error]
             ),
-            pages.listing(
+            html_page.listing(
                 "Problems", [*(text for day in self.days for text in day.problems), *outcome.problems]
             ),
-            pages.listing("Kept aside", [text for day in self.days for text in day.kept_aside]),
-            pages.listing("Notes", [*(text for day in self.days for text in day.notes), *unreached]),
+            html_page.listing("Kept aside", [text for day in self.days for text in day.kept_aside]),
+            html_page.listing("Notes", [*(text for day in self.days for text in day.notes), *unreached]),
         )
 
 

@@ -99,3 +99,10 @@ def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
 
 def schema_from_json(documents: list[dict[str, Any]]) -> Schema:
     return {table.name: table for table in map(TableSchema.from_json, documents)}
+
+
+def as_declared(logged: TableSchema, table: TableSchema) -> TableSchema:
+    """The definition behind an earlier log's schema of `table`. A log has opcodes, and does not mark keys."""
+    if not table.key_count or logged.column_names[-1] != OP_COLUMN:
+        return logged
+    return TableSchema(logged.name, logged.columns[:-1], table.key_count)

@@ -29,13 +29,6 @@ Row: TypeAlias = tuple[Any, ...]
 MAX_ROWS = 5_000_000
 
 
-def as_declared(logged: TableSchema, table: TableSchema) -> TableSchema:
-    """The definition behind an earlier log's schema of `table`. A log has opcodes, and does not mark keys."""
-    if not table.key_count or logged.column_names[-1] != OP_COLUMN:
-        return logged
-    return TableSchema(logged.name, logged.columns[:-1], table.key_count)
-
-
 class KeyedWindow:
     def __init__(self, schema: TableSchema, max_rows: int = MAX_ROWS) -> None:
         self.schema = schema

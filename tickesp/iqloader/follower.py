@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection
 from tickcore.client.subscriber import Subscriber
 from tickcore.errors import DataError, PeerError, UsageError
 from tickcore.protocol import events
-from tickcore.q.schema import Schema, TableSchema
+from tickcore.q.schema import Schema, TableSchema, as_declared
 from tickcore.system.clock import Clock
-from tickerplant.keyed.window import as_declared
 from tickesp.iqloader.archiver import Archiver
 from tickesp.iqloader.collector import STATE, Collector
 from tickesp.iqloader.layout import ArchiveLayout

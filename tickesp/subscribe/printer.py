@@ -18,10 +18,9 @@ from tickcore.coerce.schema_changes import conform, for_reading
 from tickcore.errors import PeerError
 from tickcore.protocol import events
 from tickcore.protocol.opcodes import INSERT
-from tickcore.q.schema import OP_COLUMN, Schema, TableSchema
+from tickcore.q.schema import OP_COLUMN, Schema, TableSchema, as_declared
 from tickcore.q.values import Array, Table, Vector
 from tickcore.system.fs import File
-from tickerplant.keyed.window import as_declared
 from tickesp.recording import Recorder
 from tickesp.server import EspServer
 from tickesp.text.buffers import Texts, joined
