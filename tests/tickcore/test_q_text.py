@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 
 from retick.demo.market import SCHEMA
+from tests.support.qpython import vectors_in
 from tests.support.strategies import VALUES
-from tests.tickcore.test_wire import vectors_in
 from tickcore.errors import DataError, UsageError
 from tickcore.q import wire
 from tickcore.q.values import Atom, Symbols, Vector
@@ -30,6 +30,56 @@ def test_literals_read_as_kdb_reads_them_and_print_back(corpus):
 )
 def test_an_impossible_literal_is_refused(text):
     with pytest.raises(DataError):
+        evaluate(text, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            "9999.12.31D0",
+            "it is out of range for type timestamp, which runs from 1707.09.22D00:12:43.145224194 "
+            "to 2292.04.10D23:47:16.854775806",
+        ),
+        ("1 70000h", "it is out of range for type short, which runs from -32766 to 32766"),
+        ("1000.01.01D0", "it is out of range for type timestamp, .*"),
+        ("999999D", "it is out of range for type timespan, .*"),
+        ("9999:00:00.000", "it is out of range for type time, .*"),
+        ("99999999999D0d", "it is out of range for type date, .*"),
+        ("9" * 20, "it is out of range for type long, .*"),
+        ("9" * 400 + "Dz", "it is out of range for type datetime"),
+        ("9" * 5000, "type long is not written that way"),
+        ("1.5j", "type long is not written that way"),
+        ("09:30f", "type float is not written that way"),
+        ("1e5p", "type timestamp is not written that way"),
+        ("2023.02.29", "the calendar has no date 2023.02.29"),
+        ("2024.13m", "the calendar has no month 2024.13"),
+        ("09:61", "minutes and seconds end at 59"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_refused_literal_says_what_is_wrong_in_the_words_of_q(text, reason):
+    with pytest.raises(DataError, match=f" is not a q literal: {reason}$"):
+        evaluate(text, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "in_full"),
+    [
+        ("([] a:1 2 3; b:`x; c:1.5)", "([] a:1 2 3; b:`x`x`x; c:1.5 1.5 1.5)"),
+        ("([k:0] v:1 2)", "([k:0 0] v:1 2)"),
+        ('flip `a`b!("x"; 1 2)', '([] a:"xx"; b:1 2)'),
+        ("([] a:`long$(); b:0b; c:`x)", "([] a:`long$(); b:`boolean$(); c:`symbol$())"),
+        ("([] a:1; b:`x)", "([] a:enlist 1; b:enlist `x)"),
+    ],
+)
+def test_an_atom_in_a_table_is_repeated_for_every_row(text, in_full):
+    assert evaluate(text, {}) == evaluate(in_full, {})
+
+
+@pytest.mark.parametrize("text", ["([] a:1 2; b:enlist 1)", "([k:1 2] v:())", "flip `a`b!(1 2; 1 2 3)"])
+def test_a_table_with_columns_of_different_lengths_is_refused(text):
+    with pytest.raises(DataError, match="its columns have different lengths"):
         evaluate(text, {})
 
 

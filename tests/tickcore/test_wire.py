@@ -5,17 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.qpython import vectors_in
 from tests.support.strategies import VALUES, columns
 from tickcore.errors import DataError, LimitError, QError
 from tickcore.q import _compress, wire
 from tickcore.q.columns import concat
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Dictionary, Lambda, Table, long, string, symbol, symbols, vector
-
-
-def vectors_in(path):
-    lines = path.read_text().splitlines()
-    return [(text, bytes.fromhex(digits)) for text, digits in zip(lines[::2], lines[1::2], strict=True)]
 
 
 def test_every_qpython_vector_comes_back_byte_for_byte(corpus):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 from lark import Lark, Token, Transformer, Tree, UnexpectedInput
 from lark.exceptions import VisitError
 
@@ -122,10 +123,18 @@ def _keyed(keys: Sequence[str], table: Value) -> Value:
 
 
 def _table(columns: list[tuple[str, Value]]) -> Table:
+    """As in q, an atom is repeated to the length of the other columns. Atoms alone make one row."""
     for name, count in Counter(name for name, _ in columns).items():
         if count > 1:
             raise DataError(f"it has two columns named {name}")
-    return Table({name: _as_list(column) for name, column in columns})
+    lists = {name: _as_list(column) for name, column in columns}
+    lengths = {len(lists[name]) for name, column in columns if not isinstance(column, Atom)}
+    if len(lengths) > 1:
+        raise DataError(f"its columns have different lengths ({', '.join(map(str, sorted(lengths)))})")
+    repeats = np.zeros(max(lengths, default=1), np.int64)
+    return Table(
+        lists | {name: lists[name].take(repeats) for name, cell in columns if isinstance(cell, Atom)}
+    )
 
 
 class _Constants(Transformer[Token, Any]):

@@ -2,10 +2,12 @@
 
 import datetime
 import re
+from contextlib import suppress
 
 from tickcore.errors import DataError, UsageError
 from tickcore.q.qtypes import BY_LETTER, DAY_NS, EPOCH, UNIT_NS, QType, to_q_date
 from tickcore.q.values import Atom, Symbols, Vector, from_name, string, symbol, symbols, vector
+from tickcore.text.display import cell
 
 _CLOCK = r"\d+(?::\d\d(?::\d\d(?:\.\d*)?)?)?"
 _ITEM = (
@@ -17,7 +19,7 @@ SYMBOLS = r"(?:`(?::[\w.:\/\-]*|[\w.:]*))+"
 STRING = r'"(?:[^"\\]|\\[\s\S])*"'
 
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b'"': b'"', b"\\": b"\\", b"/": b"/"}
-_SHAPES = [
+_IMPLIED_TYPES = [
     (re.compile(pattern), qtype)
     for pattern, qtype in (
         (r".*\..*D.*", QType.TIMESTAMP),
@@ -40,7 +42,7 @@ def parse_numbers(text: str) -> Atom | Vector:
         raise DataError(f"{text[:40]} is not a q literal")
     try:
         result = _numbers(text)
-    except (ValueError, OverflowError) as error:
+    except DataError as error:
         raise DataError(f"{text[:40]} is not a q literal: {error}") from None
     assert isinstance(result, Vector)
     return result[0] if len(result) == 1 else result
@@ -55,8 +57,20 @@ def _numbers(text: str) -> Vector | Symbols:
     if text[-1] in BY_LETTER and items[-1].lstrip("-") != "0n":
         qtype, items[-1] = BY_LETTER[text[-1]], items[-1][:-1]
     else:
-        qtype = next(qtype for shape, qtype in _SHAPES if any(map(shape.fullmatch, items)))
-    return vector(qtype, [_stored(item, qtype) for item in items])
+        qtype = next(qtype for pattern, qtype in _IMPLIED_TYPES if any(map(pattern.fullmatch, items)))
+    try:
+        return vector(qtype, [_stored(item, qtype) for item in items])
+    except ValueError:
+        raise DataError(f"type {qtype.label} is not written that way") from None
+    except OverflowError:
+        raise DataError(f"it is out of range for type {qtype.label}{_range_of(qtype)}") from None
+
+
+def _range_of(qtype: QType) -> str:
+    if qtype.dtype.kind != "i":
+        return ""
+    largest = int(qtype.infinity) - 1
+    return f", which runs from {cell(Atom(qtype, -largest))} to {cell(Atom(qtype, largest))}"
 
 
 def _stored(item: str, qtype: QType) -> int | float | bytes:
@@ -64,16 +78,23 @@ def _stored(item: str, qtype: QType) -> int | float | bytes:
     if body in ("0N", "0n"):
         return qtype.null
     if qtype is QType.GUID:
-        raise ValueError("only the null guid has a literal")
+        raise DataError("only the null guid has a literal")
     if body in ("0W", "0w"):
         return sign * qtype.infinity
     if qtype is QType.MONTH:
-        month = datetime.date.fromisoformat(body.replace(".", "-") + "-01")
+        month = _calendar_date(body, "month")
         return (month.year - EPOCH.year) * 12 + month.month - 1
     if not qtype.is_temporal:
         return float(item) if qtype.dtype.kind == "f" else int(item)
     nanoseconds = sign * _nanoseconds(body)
     return nanoseconds / DAY_NS if qtype is QType.DATETIME else nanoseconds // UNIT_NS[qtype]
+
+
+def _calendar_date(text: str, unit: str) -> datetime.date:
+    """`unit` is `date`, or `month` for its first day."""
+    with suppress(ValueError):
+        return datetime.date.fromisoformat(text.replace(".", "-") + ("-01" if unit == "month" else ""))
+    raise DataError(f"the calendar has no {unit} {text[:40]}")
 
 
 def _nanoseconds(text: str) -> int:
@@ -82,15 +103,15 @@ def _nanoseconds(text: str) -> int:
         text = "0D" + text
     day, _, clock = text.replace("T", "D").partition("D")
     if "." in day:
-        days = to_q_date(datetime.date.fromisoformat(day.replace(".", "-")))
+        days = to_q_date(_calendar_date(day, "date"))
     elif "D" in text or int(day) == 0:
         days = int(day)
     else:
-        raise ValueError("a bare number has no unit")
+        raise DataError("a bare number has no unit")
     whole, _, fraction = clock.partition(".")
     hours, minutes, seconds = map(int, [*(whole or "0").split(":"), "0", "0"][:3])
     if minutes > 59 or seconds > 59:
-        raise ValueError("minutes and seconds end at 59")
+        raise DataError("minutes and seconds end at 59")
     return days * DAY_NS + ((hours * 60 + minutes) * 60 + seconds) * 10**9 + int(fraction[:9].ljust(9, "0"))
 
 
