@@ -14,7 +14,7 @@ from hdb.snapshot import Snapshot
 from tickcore.errors import DataError, QError, RetickError, UsageError
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
-from tickcore.ipc.server.dispatch import Result
+from tickcore.ipc.server.replies import Result
 from tickcore.protocol.coverage import HDB, INTRADAY_HDB, PREPARE, RELOAD, STALE, SWITCH, Coverage, RowRange
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import SYM, Schema

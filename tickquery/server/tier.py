@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
-from tickcore.ipc.server.dispatch import Result
+from tickcore.ipc.server.replies import Result
 from tickcore.protocol.coverage import HOLDINGS, QUERY, Coverage, RowRange, read_cut
 from tickcore.q.values import Value
 from tickcore.service.process import Service

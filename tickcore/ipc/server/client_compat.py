@@ -13,7 +13,8 @@ from tickcore.errors import QError, RetickError
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.frames import Encoded
 from tickcore.ipc.server.connection import Connection
-from tickcore.ipc.server.dispatch import Calls, Result
+from tickcore.ipc.server.dispatch import Calls
+from tickcore.ipc.server.replies import Result
 from tickcore.q import wire
 from tickcore.q.values import NIL, Value, boolean, string, symbol, symbols, text_of
 from tickcore.text.literals import STRING, parse_string

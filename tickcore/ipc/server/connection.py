@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, cast
 
 from tickcore.errors import DataError, PeerError
 from tickcore.ipc import frames
 from tickcore.ipc.address import Address, tune_socket
-from tickcore.ipc.auth.users import Right, User
+from tickcore.ipc.auth.users import Right, User, Users
 from tickcore.ipc.frames import MAX_REQUEST_BYTES, Frame, MessageKind
-from tickcore.ipc.server.dispatch import Result
 from tickcore.ipc.server.read_buffer import READ_BYTES, ReadBuffer
-from tickcore.ipc.server.replies import Replies, Reply, error_text, outcome_of
+from tickcore.ipc.server.replies import Replies, Reply, Result, error_text, outcome_of
 from tickcore.ipc.server.server_handshake import ServerHandshake
 from tickcore.q import wire
 from tickcore.q.values import Value
-
-if TYPE_CHECKING:
-    from tickcore.ipc.server.listener import Server
 
 MAX_WAITING_REPLIES = 4096
 _HIGH_WATER_BYTES = 1 << 20
@@ -29,10 +25,28 @@ _BYTES_PER_ITEM = 16
 """Items of general lists have their own limit: one can be 2 bytes in a message, and hundreds in memory."""
 
 
+class Owner(Protocol):
+    """What a connection needs of the server that accepted it. `listener.Server` describes each."""
+
+    users: Users | None
+    read_buffer: memoryview
+    handshake_s: float
+    max_connections: int
+    max_message_bytes: int
+    consume: Callable[[Connection, memoryview], int] | None
+    answer: Callable[[Connection, Value], Result]
+
+    def admit(self, connection: Connection) -> bool: ...
+    def forget(self, connection: Connection) -> None: ...
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]: ...
+    def refuse(self, connection: Connection, reason: str) -> None: ...
+    def warn(self, text: str) -> None: ...
+
+
 class Connection(asyncio.BufferedProtocol):
     """Messages are handled in order. While it is held, nothing is handled and its socket is not read."""
 
-    def __init__(self, server: Server, handle: int) -> None:
+    def __init__(self, server: Owner, handle: int) -> None:
         self.handle = handle
         self.peer = ""
         self.host = ""
@@ -44,7 +58,7 @@ class Connection(asyncio.BufferedProtocol):
         """The message being handled, expanded and little-endian."""
         self._server = server
         self._loop = asyncio.get_running_loop()
-        self._inflow = ReadBuffer(server.read_buffer, self._handle_bytes)
+        self._unread = ReadBuffer(server.read_buffer, self._handle_bytes)
         self._replies = Replies(self._write_replies)
         self._hold_count = 0
         self._is_publisher = False
@@ -103,7 +117,7 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         link = transport.get_extra_info("socket")
-        self._gate: ServerHandshake | None = ServerHandshake(self._server.users, link, self.write)
+        self._handshake: ServerHandshake | None = ServerHandshake(self._server.users, link, self.write)
         peer = transport.get_extra_info("peername")
         self.host = peer[0] if isinstance(peer, tuple) else ""
         self.peer = str(Address(*peer[:2])) if self.host else "a Unix socket"
@@ -121,13 +135,13 @@ class Connection(asyncio.BufferedProtocol):
         self.is_closed = True
         self._deadline.cancel()
         self.resume_writing()
-        if self._gate and self._gate.verdict:
-            self._gate.verdict.cancel()
+        if self._handshake and self._handshake.verdict:
+            self._handshake.verdict.cancel()
         self._server.forget(self)
         for callback in self._close_callbacks:
             callback()
         self._close_callbacks.clear()
-        self._drop_cut_message()
+        self._drop_partial_message()
 
     def pause_writing(self) -> None:
         self._drained = self._loop.create_future()
@@ -138,10 +152,10 @@ class Connection(asyncio.BufferedProtocol):
             self._drained = None
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._inflow.space()
+        return self._unread.space()
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._inflow.arrived(nbytes)
+        self._unread.arrived(nbytes)
         # After a full read the loop would read on, many times over, before it wrote to any subscriber.
         if nbytes > READ_BYTES // 2:
             self._yield_turn()
@@ -156,14 +170,14 @@ class Connection(asyncio.BufferedProtocol):
         if not self._hold_count:
             if not self._transport.is_closing():
                 self._transport.resume_reading()
-            self._inflow.retry()
-            self._drop_cut_message()
+            self._unread.retry()
+            self._drop_partial_message()
 
-    def _drop_cut_message(self) -> None:
+    def _drop_partial_message(self) -> None:
         if self.is_closed and not self._hold_count:
-            if len(self._inflow) and not (self._gate or self._is_aborted):
-                self._server.refuse(self, f"it hung up {len(self._inflow):,} bytes into the message")
-            self._inflow.clear()
+            if len(self._unread) and not (self._handshake or self._is_aborted):
+                self._server.refuse(self, f"it hung up {len(self._unread):,} bytes into the message")
+            self._unread.clear()
 
     def _write_replies(self, parts: list[bytes]) -> None:
         if not self._transport.is_closing():
@@ -173,29 +187,29 @@ class Connection(asyncio.BufferedProtocol):
         try:
             if self._is_aborted:
                 return len(data)
-            return self._log_in(self._gate, data) if self._gate else self._handle_messages(data)
+            return self._log_in(self._handshake, data) if self._handshake else self._handle_messages(data)
         except Exception as error:
             self.abort(error_text(error))
             return len(data)
 
-    def _log_in(self, gate: ServerHandshake, data: memoryview) -> int:
-        if gate.verdict:
+    def _log_in(self, handshake: ServerHandshake, data: memoryview) -> int:
+        if handshake.verdict:
             return 0
-        used = gate.feed(data)
-        if gate.verdict:
-            gate.verdict.add_done_callback(self._enter)
-            self.hold(gate.verdict)
+        used = handshake.feed(data)
+        if handshake.verdict:
+            handshake.verdict.add_done_callback(self._enter)
+            self.hold(handshake.verdict)
         return used
 
     def _enter(self, verdict: asyncio.Future[User | None]) -> None:
         user = outcome_of(verdict)
-        assert self._gate and self._gate.greeting
+        assert self._handshake and self._handshake.greeting
         if not isinstance(user, User):
             if not verdict.cancelled():
-                self.abort(self._gate.objection)
+                self.abort(self._handshake.objection)
             return
-        self.write(self._gate.greeting.acceptance())
-        self._gate = None
+        self.write(self._handshake.greeting.acceptance())
+        self._handshake = None
         self._deadline.cancel()
         self.user, self.rights = user.name, user.rights
         self._is_publisher = Right.PUBLISH in user.rights
@@ -244,7 +258,7 @@ class Connection(asyncio.BufferedProtocol):
                 return
             self.body = message.body
             max_items = max(self._limit_bytes, MAX_REQUEST_BYTES) // _BYTES_PER_ITEM
-            result = self._server.calls.answer(self, wire.decode(message.body, max_items=max_items))
+            result = self._server.answer(self, wire.decode(message.body, max_items=max_items))
         except Exception as error:
             result = error
         self._settle(result)

@@ -6,25 +6,20 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from tickcore.errors import DataError, QError
 from tickcore.ipc.auth.users import Right
-from tickcore.ipc.frames import Encoded, from_json_text, to_json_text
+from tickcore.ipc.frames import from_json_text, to_json_text
+from tickcore.ipc.server.connection import Connection
+from tickcore.ipc.server.replies import Result
 from tickcore.ipc.server.text_calls import NAME, compact, split_call
 from tickcore.q.values import Lambda, Symbols, Value, text_of
-
-if TYPE_CHECKING:
-    from tickcore.ipc.server.connection import Connection
-
-Outcome: TypeAlias = "Value | Encoded | BaseException | None"
-Result: TypeAlias = "Outcome | Awaitable[Any]"
-"""With a future, only the reply waits. With a coroutine, the connection's later messages wait too."""
 
 Handler: TypeAlias = Callable[..., Any]
 """Takes the connection and the call's arguments, and gives a `Result`."""
 
-Matcher: TypeAlias = Callable[["Connection", Value], "Result"]
+Matcher: TypeAlias = Callable[[Connection, Value], Result]
 """Answers a request that has no fixed text, or gives None if it is not the one meant."""
 
 _SHOWN_CHARACTERS = 60

@@ -17,6 +17,8 @@ from tickcore.ipc.parameters import ServerParameters
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.ipc.server.read_buffer import READ_BYTES
+from tickcore.ipc.server.replies import Result
+from tickcore.q.values import Value
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ class Server:
     """
 
     def __init__(self, calls: Calls, parameters: ServerParameters, clock: Clock = SYSTEM_CLOCK) -> None:
-        self.calls = calls
+        self.answer: Callable[[Connection, Value], Result] = calls.answer
         self.users = Users(parameters.users_file) if parameters.users_file else None
         self.tls = parameters.tls_context()
         self.max_message_bytes = parameters.max_message_size

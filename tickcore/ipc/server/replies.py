@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 from tickcore.errors import RetickError
 from tickcore.ipc.frames import Encoded, MessageKind, frame, header
-from tickcore.ipc.server.dispatch import Outcome
 from tickcore.q import wire
-from tickcore.q.values import NIL
+from tickcore.q.values import NIL, Value
 
 log = logging.getLogger(__name__)
 
+Outcome: TypeAlias = "Value | Encoded | BaseException | None"
 Reply: TypeAlias = "Outcome | asyncio.Future[Any]"
+Result: TypeAlias = "Outcome | Awaitable[Any]"
+"""What a handler gives. With a future, only the reply waits. With a coroutine, later messages wait too."""
 
 _NIL_REPLY = frame(MessageKind.RESPONSE, NIL)
 
