@@ -1,4 +1,4 @@
-"""`retick.open`."""
+"""`retick.open`: a kdb+ database or an intraday directory, as tables to read and query."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from hdb.read.database import Database
 from logrecovery.verify.compare import Verification, verify
 from retick.api import pages
 from retick.api.arguments import Day, PathLike, Paths, day_of, path_of, paths_of
-from retick.api.tables import Tables
+from retick.api.dataset import Dataset
 
 
-class DatabaseView(Tables):
+class DatabaseView(Dataset):
     """It keeps up with recoveries: a call that finds partitions added or replaced opens the folder again."""
 
     def __init__(self, path: Path, number_lost_symbols: bool) -> None:

@@ -15,7 +15,7 @@ from polars.io.plugins import register_io_source
 from hdb.read.by_sym import dates_of
 from hdb.read.sources import StoredSource
 from hdb.tools.arrow_schema import ArrowForm, Misfit
-from retick.api.table import form_of, pieces_of
+from retick.api.rows import form_of, pieces_of
 from tickcore.errors import DataError
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM
@@ -34,7 +34,7 @@ def _conjuncts(predicate: pl.Expr) -> list[pl.Expr]:
     return [predicate]
 
 
-class _Scan:
+class _PolarsSource:
     def __init__(self, source: TableSource) -> None:
         self._source = source
         self._form: ArrowForm = form_of(source, plain_symbols=True)
@@ -88,5 +88,5 @@ class _Scan:
 
 
 def lazy_frame(source: TableSource) -> pl.LazyFrame:
-    scan = _Scan(source)
+    scan = _PolarsSource(source)
     return register_io_source(scan, schema=scan.schema)

@@ -1,4 +1,4 @@
-"""`retick.open_log`."""
+"""`retick.open_log`: tickerplant logs, as tables to read and query without a recovery."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from pathlib import Path
 from logrecovery.verify.log_source import LoggedTable, LogsOfDay, logs_by_date
 from retick.api import pages
 from retick.api.arguments import PathLike, Paths, path_of, paths_of
-from retick.api.tables import Tables
+from retick.api.dataset import Dataset
 from tickcore.errors import UsageError
 from tickcore.q.schema import Schema
 from tickcore.text import html_page
 from tickcore.text.schema_file import read_schema
 
 
-class LogView(Tables):
+class LogView(Dataset):
     def __init__(self, paths: Sequence[Path], schema: Schema | None) -> None:
         super().__init__(", ".join(map(str, paths)))
         found = logs_by_date([path.absolute() for path in paths])

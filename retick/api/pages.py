@@ -29,7 +29,7 @@ def overview_page(
     size: str = "",
     problems: Sequence[str] = (),
 ) -> str:
-    rows, faults = [], [*problems]
+    rows, problems = [], [*problems]
     for name in sorted(sources):
         try:
             source = sources[name]
@@ -37,9 +37,9 @@ def overview_page(
                 (name, sum(map(source.row_count, dates_of(source))), " ".join(source.schema.column_names))
             )
         except DataError as error:
-            faults.append(str(error))
+            problems.append(str(error))
     facts = "; ".join(filter(None, [_span(days), size]))
-    return page(title, facts, grid(("table", "rows", "columns"), rows), listing("Problems", faults))
+    return page(title, facts, grid(("table", "rows", "columns"), rows), listing("Problems", problems))
 
 
 def table_page(source: TableSource, row_count: int, latest: Table) -> str:

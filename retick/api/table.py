@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from hdb.read.by_sym import dates_of
@@ -13,46 +12,13 @@ from hdb.tools.arrow_schema import ArrowForm, Misfit
 from retick.api import pages
 from retick.api.arguments import Dates, Day, Moment, Syms, TimeWindow, choose_dates, syms_wanted
 from retick.api.convert import ready_for_pandas
-from tickcore.arrow import arrow_schema
+from retick.api.rows import form_of, pieces_of
 from tickcore.errors import DataError, UsageError
-from tickcore.q.qtypes import QType
-from tickcore.q.schema import ColumnSchema, TableSchema
-from tickcore.q.values import Table, Vector
-from tickquery.source import DATE, TableSource
+from tickquery.source import TableSource
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
-
-_DATE_FIELD = arrow_schema(TableSchema("", (ColumnSchema(DATE, QType.DATE),))).field(0)
-
-
-def form_of(source: TableSource, plain_symbols: bool = False) -> ArrowForm:
-    form = ArrowForm.of(source, plain_symbols)
-    if source.dates is None or DATE in form.fields:
-        return form
-    return ArrowForm({DATE: _DATE_FIELD} | form.fields, plain_symbols)
-
-
-def pieces_of(
-    source: TableSource,
-    dates: Iterable[int | None],
-    columns: Sequence[str],
-    syms: set[bytes] | None,
-    window: TimeWindow | None = None,
-) -> Iterator[Table]:
-    """The chosen rows, with the virtual `date` column if it is asked for."""
-    stored = source.schema.column_names
-    needed = [name for name in stored if name in columns or (window and name == window.column)]
-    for date in dates:
-        for piece in source.scan(date, needed or stored[:1], syms):
-            piece = window.apply(piece, date) if window else piece
-            if date is not None and DATE in columns and DATE not in stored:
-                piece = Table(
-                    {DATE: Vector(QType.DATE, np.full(len(piece), date, np.int32)), **piece.columns}
-                )
-            if len(piece):
-                yield piece
 
 
 class TableView:

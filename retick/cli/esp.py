@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from retick.cli.esp_options import (
+from retick.cli.esp_common import (
     PROJECT_FORM,
     CaFile,
     Credentials,
@@ -18,6 +18,7 @@ from retick.cli.esp_options import (
     Project,
     Spare,
     server_of,
+    stop_requested,
 )
 from retick.cli.names import split_names
 from tickcore.errors import ExitCode, UsageError
@@ -114,10 +115,10 @@ def playback(
         raise UsageError("-t and -w cannot be used together. Choose transactions or envelopes.")
     from tickesp.playback.pacing import Rate
     from tickesp.playback.player import Playback, PlaybackOptions
+    from tickesp.playback.rejects import Rejects
     from tickesp.playback.sender import Blocks
     from tickesp.playback.sources.connection import SourceConnection
     from tickesp.playback.sources.source import SourceOptions
-    from tickesp.rejects import Rejects
 
     origin = SourceConnection.parse(connection)
     if connection == "-" and sys.stdin.isatty():
@@ -186,8 +187,8 @@ def convert(
         raise UsageError("give either --schema FILE or -p. For a log, `retick log schema` drafts a schema.")
     from tickcore.text.schema_file import read_schema
     from tickesp.playback import convert as conversion
+    from tickesp.playback.rejects import Rejects
     from tickesp.playback.sources.source import SourceOptions
-    from tickesp.rejects import Rejects
 
     origin, target = conversion.with_kind(connection), conversion.with_kind(destination)
     conversion.check_target(target, replaces)
@@ -250,8 +251,7 @@ def subscribe(
     from tickcore.protocol.events import Request, Start
     from tickcore.text.literals import parse_date
     from tickesp.recording import Recorder
-    from tickesp.stopping import stop_requested
-    from tickesp.subscribe.printer import Printer, SubscribeOptions
+    from tickesp.subscribe import Printer, SubscribeOptions
     from tickesp.text.writing import Delimited, Xml, checked_delimiter
 
     named_starts: dict[str, Start] = {"now": "now", "today": "today", "oldest": "oldest"}

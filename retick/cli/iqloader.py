@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.esp_options import PROJECT_FORM, CaFile, Credentials, Encrypt, KeyFile, Spare, server_of
+from retick.cli.esp_common import (
+    PROJECT_FORM,
+    CaFile,
+    Credentials,
+    Encrypt,
+    KeyFile,
+    Spare,
+    server_of,
+    stop_requested,
+)
 from tickcore.errors import UsageError
 
 
@@ -78,7 +87,6 @@ def iqloader(
     from tickesp.iqloader.config import read_config
     from tickesp.iqloader.lines import Delimiters
     from tickesp.iqloader.options import Options
-    from tickesp.stopping import stop_requested
 
     options = Options(
         follows=follows,

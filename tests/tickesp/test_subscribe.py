@@ -23,7 +23,7 @@ from tickesp.playback.sources.source import SourceOptions
 from tickesp.playback.timeline import Timeline
 from tickesp.recording import Recorder
 from tickesp.server import EspServer
-from tickesp.subscribe.printer import Printer, SubscribeOptions
+from tickesp.subscribe import Printer, SubscribeOptions
 from tickesp.text.writing import Delimited
 
 

@@ -1,16 +1,18 @@
 """Gathers delivered rows into loads."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tickcore.protocol.opcodes import DELETE, INSERT
+from tickcore.q import wire
 from tickcore.q.columns import concat_tables
-from tickcore.q.values import Table
+from tickcore.q.schema import OP_COLUMN
+from tickcore.q.values import Array, Column, Symbols, Table, Vector
 from tickesp.iqloader.cells import Speller
 from tickesp.iqloader.layout import ArchiveLayout
-from tickesp.iqloader.netting import net_changes, ops_of
 from tickesp.iqloader.options import Options
 from tickesp.iqloader.spool import ArchivedPosition, Load, Part, Spool, Verb
 
@@ -18,6 +20,39 @@ STREAM, STATE, HISTORY = "stream", "window state", "window history"
 """How a table is archived."""
 
 _MAX_LOAD_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class _NetChanges:
+    """A window's changes, reduced to at most one for each key. Those can be applied in any order."""
+
+    inserts: Table
+    updates: Table
+    deletes: Table
+
+
+def _ops_of(changes: Table) -> Array:
+    ops = changes[OP_COLUMN]
+    assert isinstance(ops, Vector)
+    return ops.data
+
+
+def _hashable(column: Column) -> Sequence[Any]:
+    if isinstance(column, Vector):
+        return list(column.data.tolist())
+    return column.tolist() if isinstance(column, Symbols) else [wire.encode(item) for item in column]
+
+
+def _net_changes(changes: Table, key_names: Sequence[str]) -> _NetChanges:
+    """A key's first change tells whether it was there before, and its last whether it is there after."""
+    keys = list(zip(*(_hashable(changes[name]) for name in key_names), strict=True))
+    last_rows = {key: row for row, key in enumerate(keys)}
+    first_rows = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
+    last = np.fromiter(last_rows.values(), np.int64)
+    first = np.fromiter(map(first_rows.get, last_rows), np.int64)
+    was_there, is_there = _ops_of(changes)[first] != INSERT, _ops_of(changes)[last] != DELETE
+    chosen = ~was_there & is_there, was_there & is_there, was_there & ~is_there
+    return _NetChanges(*(changes.take(last[rows]) for rows in chosen))
 
 
 class Collector:
@@ -79,10 +114,10 @@ class Collector:
         if self.modes[stream] == STATE:
             self._changes.setdefault(stream, []).append(rows)
             self._change_count += len(rows)
-            self._statement_count += int(np.count_nonzero(ops_of(rows) != INSERT))
+            self._statement_count += int(np.count_nonzero(_ops_of(rows) != INSERT))
         else:
             kept = (
-                rows.take(np.flatnonzero(ops_of(rows) != DELETE)) if self.modes[stream] == HISTORY else rows
+                rows.take(np.flatnonzero(_ops_of(rows) != DELETE)) if self.modes[stream] == HISTORY else rows
             )
             self._inserts.setdefault(stream, []).append(kept)
             self._buffered_count += len(kept)
@@ -115,7 +150,7 @@ class Collector:
             return
         self._write_inserts()
         for stream, tables in self._changes.items():
-            net = net_changes(concat_tables(tables), [field.source for field in self.layouts[stream].keys])
+            net = _net_changes(concat_tables(tables), [field.source for field in self.layouts[stream].keys])
             for verb, rows in (
                 (Verb.DELETE, net.deletes),
                 (Verb.UPDATE, net.updates),

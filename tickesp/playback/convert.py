@@ -16,12 +16,12 @@ from tickcore.protocol.opcodes import Publication, Resolution, order_of_changes,
 from tickcore.system.fs import DISK, FileSystem
 from tickerplant.ingest._chunks import TableLayout
 from tickerplant.ingest.validation import Encoder
+from tickesp.playback.rejects import Rejects, unused_path
 from tickesp.playback.sources.connection import TEXT, SourceConnection
 from tickesp.playback.sources.logs import as_logged, shining
 from tickesp.playback.sources.source import Source
 from tickesp.playback.timeline import Timeline
 from tickesp.records import RecordBatch, Records
-from tickesp.rejects import Rejects, unused_path
 from tickesp.text.buffers import joined
 from tickesp.text.writing import Delimited, Format, Xml
 

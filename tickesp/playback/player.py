@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from tickcore.speedometer import Speedometer, SpeedometerOptions
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickesp.playback.pacing import Pacer, Rate
+from tickesp.playback.rejects import Rejects, faults_of
 from tickesp.playback.sender import Blocks, Reply, Sender
 from tickesp.playback.sources.source import Source
 from tickesp.playback.timeline import Timeline
 from tickesp.playback.transactions import whole_transactions
 from tickesp.records import RecordBatch
-from tickesp.rejects import Rejects, faults_of
 from tickesp.server import EspServer
 from tickesp.text.buffers import joined
 

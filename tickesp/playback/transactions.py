@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from tickcore.q.values import Array
+from tickesp.playback.rejects import faults_of
 from tickesp.records import RecordBatch
-from tickesp.rejects import faults_of
 
 
 def whole_transactions(batches: Iterable[RecordBatch], size: int) -> Iterator[RecordBatch]:

@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from tickcore.errors import LimitError
 from tickcore.q.values import Array, Rows, to_name
-from tickesp.prefetch import read_ahead
+from tickcore.system.threads import read_ahead
 from tickesp.records import Fault, RecordBatch
 from tickesp.text._scan import scan
 from tickesp.text.buffers import Texts, distinct, flags, joined, matches, replaced, texts_of, trimmed

@@ -8,7 +8,7 @@ from functools import partial
 
 from tickcore.errors import QError
 from tickcore.q.qtypes import QType
-from tickcore.q.values import NIL, Atom, Table, Value, symbol, symbols, text_of
+from tickcore.q.values import NIL, Atom, Lambda, Table, Value, symbol, symbols, text_of
 from tickquery.budget import BUDGET, size_bytes
 from tickquery.builtins import lists
 from tickquery.builtins.casts import cast_value
@@ -32,7 +32,6 @@ from tickquery.parse.ast import (
     names_in,
 )
 from tickquery.parse.parse_cache import parse_cached
-from tickquery.parse.pykx_forms import PYKX_FORMS, spaceless
 from tickquery.plan import pushdown
 from tickquery.plan.fragment import COUNT_ROWS, Stored, column_names, has_dates, wanted_dates
 from tickquery.plan.planner import read_all, run_stored
@@ -42,6 +41,20 @@ from tickquery.source import DATE
 
 _NO_ROWS = Table({})
 _SYMBOL_HINT = " A symbol starts with a backtick, which a shell keeps only inside single quotes."
+
+
+def _spaceless(text: str) -> str:
+    return "".join(text.split())
+
+
+_PYKX_FORMS = {
+    _spaceless(sent): Lambda(meaning)
+    for sent, meaning in {
+        "{x!x}enlist@": "{enlist[x]!enlist x}",
+        "{key[x]!{$[0=x 0;(::);1=x 0;parse;2=x 0;.[;enlist 0;eval];(::)] x 1}each value x}": "parse columns",
+    }.items()
+}
+"""Functions that PyKX's `qsql` sends as q beyond what we run, each with the function that does the same."""
 
 
 class Evaluator:
@@ -69,7 +82,7 @@ class Evaluator:
     def run_text(self, text: str) -> Value | Stored:
         if text.split() in (["\\a"], ["\\a", "."]):
             return symbols(sorted(self._namespace.tables))
-        if form := PYKX_FORMS.get(spaceless(text[:1000])):
+        if form := _PYKX_FORMS.get(_spaceless(text[:1000])):
             return form
         request = parse_cached(text)
         if request.statements and request.statements[-1].name:

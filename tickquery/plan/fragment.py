@@ -14,12 +14,12 @@ from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, TableSchema
 from tickcore.q.values import Atom, Column, Table, Vector, vector
+from tickcore.system.threads import in_parallel
 from tickquery.budget import BUDGET, size_bytes
 from tickquery.builtins.grouping import Groups, distinct_rows, group, group_roughly, one_group
 from tickquery.builtins.registry import is_rowwise
 from tickquery.builtins.tables import marked
 from tickquery.parse.ast import PARTIAL_SUMS, ROW, Call, Const, Name, Node, Phrase, call, children, names_in
-from tickquery.plan.parallel import in_parallel
 from tickquery.qsql.by_group import Evaluate, GroupedRows
 from tickquery.qsql.templates import filtered, for_each_row, numbered, passing_rows, selected
 from tickquery.source import DATE, TableSource, Wanted

@@ -10,9 +10,9 @@ from pathlib import Path
 from tickcore.errors import UsageError
 from tickcore.ipc.address import Address, parse_address
 from tickcore.q.schema import Schema
+from tickcore.system.threads import read_ahead
 from tickesp.playback.sources import databases, logs, texts
 from tickesp.playback.sources.source import Source, SourceOptions
-from tickesp.prefetch import read_ahead
 from tickesp.recording import Arrivals
 from tickesp.text.cells import TextDialect
 from tickesp.text.reading import Reading

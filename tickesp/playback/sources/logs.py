@@ -20,11 +20,11 @@ from tickcore.protocol.opcodes import INSERT, OPCODES, UPSERT, is_missing
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import OP_COLUMN, TableSchema
 from tickcore.q.values import Array, Table, Vector
+from tickcore.system.threads import read_ahead
+from tickesp.playback.rejects import faults_of, unused_path
 from tickesp.playback.sources.source import BATCH_ROWS, Source
-from tickesp.prefetch import read_ahead
 from tickesp.recording import Arrivals
 from tickesp.records import RecordBatch, Records
-from tickesp.rejects import faults_of, unused_path
 from tickesp.text.reading import Reading
 
 _log = logging.getLogger(__name__)

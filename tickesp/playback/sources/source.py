@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tickesp.playback.rejects import RejectStyle
 from tickesp.playback.sorting import sort_by_time
 from tickesp.playback.timeline import Timeline, TimeWatch
 from tickesp.records import RecordBatch
-from tickesp.rejects import RejectStyle
 
 BATCH_ROWS = 32_768
 

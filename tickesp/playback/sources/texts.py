@@ -10,9 +10,9 @@ from itertools import chain
 from pathlib import Path
 
 from tickcore.errors import DataError, UsageError
+from tickcore.system.threads import read_ahead
+from tickesp.playback.rejects import RejectStyle
 from tickesp.playback.sources.source import Source
-from tickesp.prefetch import read_ahead
-from tickesp.rejects import RejectStyle
 from tickesp.text.delimited import DelimitedReader
 from tickesp.text.reading import Reading
 from tickesp.text.xml import XmlReader

@@ -1,8 +1,12 @@
-"""The options with which every ESP tool reaches a tickerplant."""
+"""What the ESP commands share: the options that reach a tickerplant, and stopping cleanly on a signal."""
 
 from __future__ import annotations
 
 import getpass
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,3 +57,25 @@ def server_of(
         except EOFError:
             raise UsageError("no password was given. Type one, or use -c USER:PASSWORD or -k.") from None
     return EspServer.of(project, spare, Login(user, password, key_file, encrypt, ca_file))
+
+
+@contextmanager
+def stop_requested() -> Iterator[threading.Event]:
+    """The first SIGINT or SIGTERM sets the event. A second acts as it would have."""
+    is_requested = threading.Event()
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def request(*_: object) -> None:
+        restore()
+        is_requested.set()
+
+    for number in previous:
+        signal.signal(number, request)
+    try:
+        yield is_requested
+    finally:
+        restore()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Tables(ABC):
+class Dataset(ABC):
     def __init__(self, label: str) -> None:
         self._label = label
         self._views: dict[str, TableView] = {}
