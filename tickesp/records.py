@@ -16,7 +16,7 @@ from tickcore.q.values import Array, Rows, Table
 
 
 @dataclass(frozen=True)
-class Fault:
+class BadRecord:
     """A record that cannot be used. `text` is as the source spelled it."""
 
     order: int
@@ -100,17 +100,17 @@ def _in_order(records: Records) -> Records:
 
 @dataclass(frozen=True)
 class RecordBatch:
-    """Consecutive records of a source: one part for each stream, and the faults among them, in order."""
+    """Consecutive records of a source: one part for each stream, and the bad records among them, in order."""
 
     parts: Sequence[Records]
-    faults: Sequence[Fault] = ()
+    bad_records: Sequence[BadRecord] = ()
 
     @classmethod
-    def of(cls, parts: Iterable[Records], faults: Iterable[Fault] = ()) -> RecordBatch:
+    def of(cls, parts: Iterable[Records], bad_records: Iterable[BadRecord] = ()) -> RecordBatch:
         by_stream: dict[str, list[Records]] = {}
         for part in filter(len, parts):
             by_stream.setdefault(part.stream, []).append(part)
-        return cls(list(map(_join, by_stream.values())), sorted(faults, key=lambda fault: fault.order))
+        return cls(list(map(_join, by_stream.values())), sorted(bad_records, key=lambda bad: bad.order))
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
@@ -136,13 +136,13 @@ class RecordBatch:
         return RecordBatch(list(map(_in_order, parts)))
 
     def between(self, first: int, stop: int) -> RecordBatch:
-        """The records and faults whose order is from `first` up to `stop`."""
+        """The good and bad records whose order is from `first` up to `stop`."""
         spans = [(part, slice(*part.order.searchsorted([first, stop]))) for part in self.parts]
         start, end = (
-            bisect_left(self.faults, bound, key=lambda fault: fault.order) for bound in (first, stop)
+            bisect_left(self.bad_records, bound, key=lambda bad: bad.order) for bound in (first, stop)
         )
         return RecordBatch(
-            [part.take(span) for part, span in spans if span.stop > span.start], self.faults[start:end]
+            [part.take(span) for part, span in spans if span.stop > span.start], self.bad_records[start:end]
         )
 
     def cut(self, start: int, stop: int) -> RecordBatch:

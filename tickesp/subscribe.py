@@ -176,7 +176,7 @@ class Printer:
         return row_count if limit is None else min(row_count, limit - self._row_count)
 
     def _write(self, parts: dict[int, tuple[TableSchema, Table, Array]], order: Array) -> None:
-        """Each table is spelt at once, and the lines are then put in `order`, which has keys of `parts`."""
+        """Each table is formatted at once, then the lines are put in `order`, which has keys of `parts`."""
         self._row_count += len(order)
         self._is_done = self._row_count == self._options.row_limit
         if not len(order):

@@ -16,7 +16,7 @@ from tickquery.execute.evaluator import Evaluator
 from tickquery.execute.namespace import Namespace
 from tickquery.memory import CLAIMS
 from tickquery.plan.fragment import Stored
-from tickquery.plan.fragment_codec import STEP, answer_fragment
+from tickquery.plan.fragment_codec import FRAGMENT_CALL, answer_fragment
 from tickquery.qsql.functional_form import FUNCTION_TYPES
 
 
@@ -46,7 +46,7 @@ def query(text: str, tables: Mapping[str, Stored], *arguments: Value, budget: Bu
 def _answer(message: Value, tables: Mapping[str, Stored]) -> Value:
     evaluator = Evaluator(Namespace(tables))
     match message:
-        case list([head, *_]) if text_of(head) == STEP:
+        case list([head, *_]) if text_of(head) == FRAGMENT_CALL:
             return answer_fragment(message, tables, evaluator.value)
         case [head, Atom(QType.SYMBOL) as name] if text_of(head) == "count" and text_of(name) in tables:
             return evaluator.force(evaluator.apply(evaluator.message(head), [evaluator.message(name)]))

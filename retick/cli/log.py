@@ -15,7 +15,7 @@ from tickcore.errors import DataError, ExitCode, QError, UsageError
 
 if TYPE_CHECKING:
     from tickcore.log.findings import Finding
-    from tickcore.log.tools.inspection import Inspection, Record
+    from tickcore.log.tools.inspection import Inspection, ListedRecord
     from tickcore.q.schema import Schema
     from tickcore.q.values import Value
 
@@ -124,7 +124,7 @@ def _shortened(value: Value) -> str:
     return literal(value)
 
 
-def _text(record: Record, full: bool) -> str:
+def _text(record: ListedRecord, full: bool) -> str:
     from tickcore.q import wire
     from tickcore.text.display import literal
 

@@ -60,12 +60,13 @@ def csv_chunks(value: Value) -> Iterator[bytes]:
     """Text that a spreadsheet would run as a formula, a heading included, gains an apostrophe."""
     import pyarrow.compute as pc
 
-    from tickesp.text.formats import spell
+    from tickesp.text.formats import format_column
     from tickesp.text.writing import quote
 
     def lines(table: Table) -> bytes:
         fields = [
-            quote(spell(column, column.qtype, guards_formulas=True), ",") for column in table.columns.values()
+            quote(format_column(column, column.qtype, guards_formulas=True), ",")
+            for column in table.columns.values()
         ]
         return b"".join(
             (line or b'""') + b"\n" for line in pc.binary_join_element_wise(*fields, b",").to_pylist()
@@ -85,10 +86,11 @@ def _items(column: Column) -> list[Any]:
     elif column.qtype is QType.CHAR:
         items = [to_name(bytes([code])) for code in column.data.tolist()]
     elif column.qtype.is_temporal or column.qtype is QType.GUID:
-        from tickesp.text.formats import spell
+        from tickesp.text.formats import format_column
 
         items = [
-            text and text.decode() for text in spell(column, column.qtype, guards_formulas=False).to_pylist()
+            text and text.decode()
+            for text in format_column(column, column.qtype, guards_formulas=False).to_pylist()
         ]
     else:
         items = (

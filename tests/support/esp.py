@@ -111,7 +111,7 @@ def whole(batches):
     batches = list(batches)
     return RecordBatch.of(
         [part for batch in batches for part in batch.parts],
-        [fault for batch in batches for fault in batch.faults],
+        [bad for batch in batches for bad in batch.bad_records],
     )
 
 

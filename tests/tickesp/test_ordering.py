@@ -99,4 +99,4 @@ def test_a_transaction_ends_at_its_size_or_a_change_of_stream_and_falls_with_any
     grouped = list(whole_transactions(batches(lines, chunk_bytes), 3))
     blocks = [ids(batch)[start : start + 3] for batch in grouped for start in range(0, len(batch), 3)]
     assert blocks == [[0, 1, 2], [6], [7, 8]]
-    assert [fault.place - 1 for fault in whole(grouped).faults] == [3, 4, 5, 9, 10, 11]
+    assert [bad.place - 1 for bad in whole(grouped).bad_records] == [3, 4, 5, 9, 10, 11]

@@ -17,7 +17,7 @@ TRADES = ["trade p 0D09:30:00.000000000|A|1.5|100", "trade p 0D09:31:00.00000000
 
 
 def causes(batch):
-    return {fault.place: fault.cause for fault in batch.faults}
+    return {bad.place: bad.cause for bad in batch.bad_records}
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 1000])
@@ -91,7 +91,7 @@ def test_each_bad_record_is_refused_alone_with_its_line_and_cause(chunk_bytes):
     }
     assert list(causes(batch)) == list(expected)
     assert all(expected[line] in cause for line, cause in causes(batch).items())
-    assert batch.faults[0].text == b"book,i,B,many,x\n"
+    assert batch.bad_records[0].text == b"book,i,B,many,x\n"
 
 
 @pytest.mark.parametrize(

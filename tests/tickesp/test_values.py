@@ -197,7 +197,7 @@ def test_whatever_is_written_reads_back_the_same(case, delimiter, is_numbered):
         Text(xml, {"t": schema}).as_xml(),
         Text(delimited, {"t": schema}, delimiter=delimiter).as_delimited(),
     ):
-        assert not batch.faults
+        assert not batch.bad_records
         assert [list(values) for values in batch.parts[0].rows.columns.values()] == [
             list(values) for values in rows.columns.values()
         ]

@@ -1,4 +1,4 @@
-"""The shapes of query that clients send, what they read, and what is refused."""
+"""The queries that clients send, what they read, and what is refused."""
 
 import re
 from contextvars import copy_context
@@ -43,7 +43,7 @@ TRADE = q(
 )
 QUOTE = q("([]date:3#2024.01.02;sym:`A`A`B;time:0D09:29 0D09:35 0D11;bid:1 2 0f;ask:2 4 9f)")
 
-SHAPES = """
+COMMON_QUERIES = """
     tables[]                                                => `quote`trade
     exec t from meta trade                                  => "dsnfjC"
     cols trade                                              => `date`sym`time`price`size`note
@@ -104,8 +104,8 @@ def ask(text, hold=Partitioned):
     return query(text, tables(hold), budget=Budget(clock=FakeClock("2024-01-03T12:00:00Z")))
 
 
-@pytest.mark.parametrize("line", SHAPES.strip().splitlines())
-def test_a_common_shape_gives_one_answer_however_the_rows_are_held(line):
+@pytest.mark.parametrize("line", COMMON_QUERIES.strip().splitlines())
+def test_a_common_query_gives_one_answer_however_the_rows_are_held(line):
     text, expected = line.split("=>")
     for hold in Partitioned, Split, in_memory:
         assert ask(text, hold) == q(expected), hold
@@ -119,7 +119,7 @@ _TOKENS = "1|-2|0.5|.5|2024.01.02|09:30|0N|1b|`a|`|`a:b|x|y1|a_1|f|-|_|.|,|:|(|)
 @example("select[1 2] a:-1,b-1 by 5 xbar c from t where d within 1 -2,e=`a`b")
 @example("1_1 2")
 @example("f.5 2")
-def test_a_remembered_shape_parses_as_its_text_does(text):
+def test_a_cached_query_parses_as_its_text_does(text):
     def outcome(parser):
         try:
             return parser(text)

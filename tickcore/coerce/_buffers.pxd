@@ -16,7 +16,7 @@ cdef struct ColumnBuffer:
     Py_ssize_t items_capacity
     const char* name
     Py_ssize_t name_length
-    bint filled  # By the named update that is being fitted.
+    bint filled  # By the named update that is being coerced.
 
 
 cdef struct TableBuffer:

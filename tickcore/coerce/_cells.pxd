@@ -13,7 +13,7 @@ from tickcore.coerce._buffers cimport ColumnBuffer, new_item, reserve_rows
 from tickcore.coerce._convert cimport convert, converts, store_null
 
 cdef enum:
-    MISFIT = -5  # Or any status below: the bytes may be sound, but the schema has no place for them.
+    REJECTED = -5  # Or any status below: the bytes may be sound, but the schema has no place for them.
     WRONG_TYPE = -6
     LOSSY = -7
     UNEQUAL_LENGTHS = -8

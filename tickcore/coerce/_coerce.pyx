@@ -1,4 +1,4 @@
-"""Fits the data of an update, in any of its shapes, to a table's columns, and appends it to their buffers.
+"""Coerces the data of an update, in any of its forms, to a table's columns, and appends it to their buffers.
 
 A general list is read as one row or as columns if it can be, and only otherwise as a list of rows or of
 dictionaries. It is columns if it has a vector where the schema has a typed column.
@@ -14,11 +14,11 @@ from tickcore.q._walk cimport (
 )
 from tickcore.coerce._buffers cimport reserve_row, reserve_rows
 from tickcore.coerce._cells cimport (
-    LOSSY, MISFIT, TOO_LARGE, UNEQUAL_LENGTHS, UNSTORABLE, WRONG_TYPE, is_atom, put_bare, put_cell, put_item,
-    put_nulls, put_repeated, put_vector, vector_count,
+    LOSSY, REJECTED, TOO_LARGE, UNEQUAL_LENGTHS, UNSTORABLE, WRONG_TYPE, is_atom, put_bare, put_cell,
+    put_item, put_nulls, put_repeated, put_vector, vector_count,
 )
 from tickcore.coerce._convert cimport TIME, TIMESPAN, TIMESTAMP
-from tickcore.coerce._shapes cimport holds_dictionaries, holds_rows, is_rectangle
+from tickcore.coerce._update_forms cimport holds_dictionaries, holds_rows, is_rectangle
 from tickcore.coerce._table_buffers cimport MAX_COLUMNS
 
 REASONS = {
@@ -46,13 +46,13 @@ cdef inline Py_ssize_t put_exact_row(
     cdef Py_ssize_t row = table.row_count
     while column < last:
         if at < 0 or end - at <= 8:
-            return MISFIT
+            return REJECTED
         if column.qtype == LIST:
             if p[at] != CHAR or column == table.columns:
-                return MISFIT
+                return REJECTED
             at = put_item(column, row, p, at, end)
         elif -<int8_t>p[at] != column.qtype:
-            return MISFIT
+            return REJECTED
         elif column.width == 8:
             memcpy(column.values + row * 8, p + at + 1, 8)
             at += 9
@@ -104,7 +104,7 @@ cdef class Coercer(TableBuffers):
     cdef Py_ssize_t fit(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
         """Append the data at `at` and return the offset past it, or a negative status and append nothing."""
         cdef TableBuffer* table = self.tables + index
-        cdef Py_ssize_t after = MISFIT
+        cdef Py_ssize_t after = REJECTED
         self.last_table, self.padded, self.stamped, self.is_loose = index, False, False, False
         if not reserve_row(table):
             after = NO_MEMORY
@@ -114,28 +114,28 @@ cdef class Coercer(TableBuffers):
                 self.row_count, self.last_value = 1, -1
         self.is_plain_row = after >= 0
         if after < 0 and after != NO_MEMORY:
-            after = self.fit_any(table, ROW_OR_COLUMNS, p, at, end)
-            if after == MISFIT and p[at] == LIST:
-                after = self.fit_as_rows(table, p, at, end)
+            after = self.coerce_any(table, ROW_OR_COLUMNS, p, at, end)
+            if after == REJECTED and p[at] == LIST:
+                after = self.coerce_as_rows(table, p, at, end)
         if after < 0:
             self.row_count = 0
         table.row_count += self.row_count
         return after
 
     cdef Py_ssize_t refuse(self, Py_ssize_t reason, int column, int found) noexcept nogil:
-        memset(&self.misfit, 0, sizeof(Misfit))
-        self.misfit.reason, self.misfit.table = reason, self.last_table
-        self.misfit.column, self.misfit.found = column, found
-        return reason if reason > MISFIT else <Py_ssize_t>MISFIT
+        memset(&self.rejection, 0, sizeof(Rejection))
+        self.rejection.reason, self.rejection.table = reason, self.last_table
+        self.rejection.column, self.rejection.found = column, found
+        return reason if reason > REJECTED else <Py_ssize_t>REJECTED
 
-    cdef Py_ssize_t fit_any(
-        self, TableBuffer* table, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    cdef Py_ssize_t coerce_any(
+        self, TableBuffer* table, ListForm form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         if at >= end:
             return self.refuse(SHORT, 0, 0)
         self.row_count, self.last_value = -1, -1
         if p[at] == TABLE or p[at] == DICTIONARY or p[at] == SORTED_DICTIONARY:
-            return self.fit_named(table, form, p, at, end)
+            return self.coerce_named(table, form, p, at, end)
         if p[at] > LAST_VECTOR:
             return self.refuse(NOT_ROWS, 0, <int8_t>p[at])
         cdef Py_ssize_t count = vector_count(p, at, end), after
@@ -144,35 +144,35 @@ cdef class Coercer(TableBuffers):
         if count > table.layout_count:
             return self.refuse(TOO_MANY_COLUMNS, 0, count)
         if not (self.stamping and count == table.layout_count - 1 and count and takes_stamp(table)):
-            return self.fit_unnamed(table, 0, form, p, at, end)
-        after = self.fit_unnamed(table, 1, form, p, at, end)
-        if after == MISFIT and p[at] == LIST and TIMESTAMP <= type_of(p[at + VECTOR_HEAD]) <= TIME:
+            return self.coerce_unnamed(table, 0, form, p, at, end)
+        after = self.coerce_unnamed(table, 1, form, p, at, end)
+        if after == REJECTED and p[at] == LIST and TIMESTAMP <= type_of(p[at + VECTOR_HEAD]) <= TIME:
             self.row_count = -1
-            return self.fit_unnamed(table, 0, form, p, at, end)
+            return self.coerce_unnamed(table, 0, form, p, at, end)
         return after
 
-    cdef Py_ssize_t fit_as_rows(
+    cdef Py_ssize_t coerce_as_rows(
         self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
-        """The list at `at` is neither one row nor columns. That misfit stands unless it looks like rows.
+        """The list at `at` is neither one row nor columns. That rejection stands unless it looks like rows.
 
         Rows of like atoms look just like columns, so they are taken only if there are too many for columns.
         Otherwise columns with one bad value could be logged transposed.
         """
-        cdef Misfit as_columns = self.misfit
+        cdef Rejection as_columns = self.rejection
         cdef Py_ssize_t after
         if skip_value(p, at, end, 0) < 0:
-            return MISFIT
+            return REJECTED
         if holds_dictionaries(p, at, end) or holds_rows(p, at, end):
-            return self.fit_each(table, p, at, end)
+            return self.coerce_each(table, p, at, end)
         if read_i32(p + at + 2) > max(table.layout_count, table.column_count) and is_rectangle(p, at, end):
-            after = self.fit_each(table, p, at, end)
+            after = self.coerce_each(table, p, at, end)
             if after == NO_MEMORY or (after >= 0 and not self.padded):
                 return after
-        self.misfit = as_columns
-        return MISFIT
+        self.rejection = as_columns
+        return REJECTED
 
-    cdef Py_ssize_t fit_each(
+    cdef Py_ssize_t coerce_each(
         self, TableBuffer* table, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """Each item of the general list at `at` as one row."""
@@ -180,7 +180,10 @@ cdef class Coercer(TableBuffers):
         cdef bint padded = False
         at += VECTOR_HEAD
         while at >= 0 and table.row_count < first_row + count:
-            at = self.fit_any(table, ROW, p, at, end) if reserve_row(table) else self.refuse(NO_MEMORY, 0, 0)
+            if reserve_row(table):
+                at = self.coerce_any(table, ROW, p, at, end)
+            else:
+                at = self.refuse(NO_MEMORY, 0, 0)
             if at >= 0 and self.row_count != 1:
                 at = self.refuse(NOT_ROWS, 0, LIST)
             padded |= self.padded
@@ -188,8 +191,8 @@ cdef class Coercer(TableBuffers):
         table.row_count, self.row_count, self.padded, self.is_loose = first_row, count, padded, True
         return at
 
-    cdef Py_ssize_t fit_unnamed(
-        self, TableBuffer* table, int first, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    cdef Py_ssize_t coerce_unnamed(
+        self, TableBuffer* table, int first, ListForm form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """Values for the layout's columns from `first` on."""
         cdef int place, count = read_i32(p + at + 2)
@@ -206,8 +209,8 @@ cdef class Coercer(TableBuffers):
         self.padded = self.row_count > 0 and self.given_count < table.layout_count
         return self.fill_missing(table, first) or at
 
-    cdef Py_ssize_t fit_named(
-        self, TableBuffer* table, Form form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
+    cdef Py_ssize_t coerce_named(
+        self, TableBuffer* table, ListForm form, const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """A dictionary, a table, or the two tables of a keyed one."""
         cdef int places[MAX_COLUMNS]
@@ -238,8 +241,8 @@ cdef class Coercer(TableBuffers):
                 column = find_column(table, place, p + at, after - at - 1)
                 if column < 0:
                     self.refuse(UNKNOWN_COLUMN, 0, 0)
-                    memcpy(self.misfit.name, p + at, min(after - at, <Py_ssize_t>NAME_BYTES))
-                    return MISFIT
+                    memcpy(self.rejection.name, p + at, min(after - at, <Py_ssize_t>NAME_BYTES))
+                    return REJECTED
                 if table.columns[column].filled:
                     return self.refuse(REPEATED_COLUMN, column, 0)
                 table.columns[column].filled, places[place], at = True, column, after
@@ -254,7 +257,7 @@ cdef class Coercer(TableBuffers):
         return self.fill_missing(table, self.stamping and takes_stamp(table)) or at
 
     cdef Py_ssize_t put_values(
-        self, TableBuffer* table, const int* places, Form form,
+        self, TableBuffer* table, const int* places, ListForm form,
         const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """The list or vector at `at`, whose head is sound, has a cell or a column for each of `places`."""
@@ -288,7 +291,7 @@ cdef class Coercer(TableBuffers):
         return at
 
     cdef Py_ssize_t put_columns(
-        self, TableBuffer* table, const int* places, Form form,
+        self, TableBuffer* table, const int* places, ListForm form,
         const uint8_t* p, Py_ssize_t at, Py_ssize_t end
     ) noexcept nogil:
         """The general list at `at` has a column of `row_count` values, or an atom, for each of `places`."""
@@ -348,4 +351,4 @@ cdef class Coercer(TableBuffers):
         return after
 
     def last_misfit(self):
-        return (<char*>&self.misfit)[:sizeof(Misfit)]
+        return (<char*>&self.rejection)[:sizeof(Rejection)]

@@ -1,7 +1,7 @@
 from libc.stdint cimport uint8_t
 
 
-cdef class Lender:
+cdef class BufferRecycler:
     cdef uint8_t* spare
     cdef Py_ssize_t spare_capacity
 

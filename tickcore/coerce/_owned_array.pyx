@@ -5,12 +5,12 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdlib cimport free
 
 cdef enum:
-    LEAST_LENT_BYTES = 65536
+    LEAST_UNCOPIED_BYTES = 65536
 
 
 @cython.no_gc
-cdef class _Loan:
-    cdef Lender lender
+cdef class _OwnedArray:
+    cdef BufferRecycler recycler
     cdef uint8_t* start
     cdef Py_ssize_t size, capacity
 
@@ -19,11 +19,11 @@ cdef class _Loan:
 
     def __dealloc__(self):
         if self.start:
-            free(self.lender.spare)
-            self.lender.spare, self.lender.spare_capacity = self.start, self.capacity
+            free(self.recycler.spare)
+            self.recycler.spare, self.recycler.spare_capacity = self.start, self.capacity
 
 
-cdef class Lender:
+cdef class BufferRecycler:
     """Serves one buffer, and keeps at most one spare for it."""
 
     def __dealloc__(self):
@@ -31,11 +31,11 @@ cdef class Lender:
 
     cdef object take(self, uint8_t** start, Py_ssize_t* capacity, Py_ssize_t size):
         """The first `size` bytes: copied if few. Otherwise the buffer itself, for the spare or for NULL."""
-        if size < LEAST_LENT_BYTES:
+        if size < LEAST_UNCOPIED_BYTES:
             return bytearray((<char*>start[0])[:size])
-        cdef _Loan loan = _Loan()
-        loan.lender, loan.start, loan.size, loan.capacity = self, start[0], size, capacity[0]
+        cdef _OwnedArray array = _OwnedArray()
+        array.recycler, array.start, array.size, array.capacity = self, start[0], size, capacity[0]
         start[0], self.spare = self.spare, NULL
         if start[0]:
             capacity[0] = self.spare_capacity
-        return loan
+        return array

@@ -10,7 +10,7 @@ cdef enum:
 cdef class TableBuffers:
     cdef readonly SymbolTable symbols
     cdef SymbolTable table_names
-    cdef list column_names, lenders
+    cdef list column_names, recyclers
     cdef TableBuffer* tables
     cdef int table_count
 

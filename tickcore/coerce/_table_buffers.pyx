@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from tickcore.q._walk cimport LIST, SYMBOL, width_of
 from tickcore.coerce._buffers cimport ColumnBuffer, offsets_of, reserve_row
-from tickcore.coerce._owned_array cimport Lender
+from tickcore.coerce._owned_array cimport BufferRecycler
 
 COLUMN_LIMIT = MAX_COLUMNS
 
@@ -17,7 +17,7 @@ cdef class TableBuffers:
         self.symbols = SymbolTable()
         self.table_names = SymbolTable()
         self.column_names = []
-        self.lenders = []
+        self.recyclers = []
 
     def __dealloc__(self):
         cdef int index, place
@@ -59,7 +59,7 @@ cdef class TableBuffers:
         if not table.columns:
             raise MemoryError
         self.column_names.append(tuple(names))  # The buffers point into them.
-        self.lenders.append([(Lender(), Lender()) for _ in names])
+        self.recyclers.append([(BufferRecycler(), BufferRecycler()) for _ in names])
         for place in range(count):
             column_name = names[place]
             table.columns[place].qtype = qtypes[place]
@@ -96,7 +96,7 @@ cdef class TableBuffers:
         cdef TableBuffer* table = self.table_at(index)
         cdef ColumnBuffer* column
         cdef Py_ssize_t row_count = table.row_count, size
-        cdef Lender values_lender, items_lender
+        cdef BufferRecycler values_recycler, items_recycler
         cdef int place
         if not reserve_row(table):
             raise MemoryError
@@ -104,12 +104,12 @@ cdef class TableBuffers:
         taken = []
         for place in range(table.column_count):
             column = table.columns + place
-            values_lender, items_lender = self.lenders[index][place]
+            values_recycler, items_recycler = self.recyclers[index][place]
             size, items = row_count * column.width, None
             if column.qtype == LIST:
                 items_size = offsets_of(column)[row_count]
-                items = items_lender.take(&column.items, &column.items_capacity, items_size)
+                items = items_recycler.take(&column.items, &column.items_capacity, items_size)
                 size += column.width
-            values = values_lender.take(&column.values, &column.capacity, size)
+            values = values_recycler.take(&column.values, &column.capacity, size)
             taken.append((values, items))
         return taken

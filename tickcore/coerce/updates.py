@@ -18,8 +18,8 @@ from tickcore.text.display import printable
 
 Columns: TypeAlias = dict[str, Vector | Symbols | wire.Items]
 
-MISFIT = struct.Struct("<iiii48s")
-"""Reason, table, column, the type or count found, and a name: `Misfit` in _fit.pxd."""
+REJECTION = struct.Struct("<iiii48s")
+"""Reason, table, column, the type or count found, and a name: `Rejection` in _coerce.pxd."""
 
 _OTHER_TYPES = {0: "a list", 98: "a table", 99: "a dictionary", 127: "a dictionary", -128: "an error"}
 
@@ -97,7 +97,7 @@ class TableCoercer(Coercer):
 
     def explain(self) -> str:
         """Why the last update did not fit."""
-        reason, index, column, found, name = MISFIT.unpack(self.last_misfit())
+        reason, index, column, found, name = REJECTION.unpack(self.last_misfit())
         return self.describe(list(self.schema)[index], reason, column, found, name)
 
     def describe(self, table: str, reason: int, place: int, found: int, name: bytes) -> str:
@@ -114,21 +114,21 @@ class TableCoercer(Coercer):
                     f"the update of {table} is {_describe_type(found)} that is not a row, columns or a table"
                 )
             case "repeated":
-                fault = "is named twice in the update"
+                problem = "is named twice in the update"
             case "length":
-                fault = "differs in length from the update's other columns"
+                problem = "differs in length from the update's other columns"
             case "type" if columns[place].qtype is QType.LIST or -found == columns[place].qtype:
-                fault = f"is a single {_describe_type(found)} where the update's other columns are lists"
+                problem = f"is a single {_describe_type(found)} where the update's other columns are lists"
             case "type":
                 wanted = columns[place].qtype.label
-                fault = f"is {wanted} in the schema, but {_describe_type(found)} in the update"
+                problem = f"is {wanted} in the schema, but {_describe_type(found)} in the update"
             case "lossy":
                 wanted, given = columns[place].qtype.label, _describe_type(-abs(found))
-                fault = f"is {wanted} in the schema, which cannot hold a {given} value in the update"
+                problem = f"is {wanted} in the schema, which cannot hold a {given} value in the update"
             case "too large":
-                fault = "is an atom that is too large to repeat for every row. Send it as a column"
+                problem = "is an atom that is too large to repeat for every row. Send it as a column"
             case "unstorable":
-                fault = "holds a function, an error or a misshapen table, which cannot be saved"
+                problem = "holds a function, an error or a misshapen table, which cannot be saved"
             case _:
                 return f"the update of {table} is malformed, cut off or nested too deep"
-        return f"{table}.{columns[place].name} {fault}"
+        return f"{table}.{columns[place].name} {problem}"

@@ -159,9 +159,11 @@ def _model_of(
         }
         return model.model_validate(given, context={"folder": folder})
     except ValidationError as error:
-        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        name = str(faults[0]["loc"][0]) if faults[0]["loc"] else ""
-        raise UsageError(place(name) + _explain(model, name, faults[0]["type"], faults[0]["msg"])) from None
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        name = str(problems[0]["loc"][0]) if problems[0]["loc"] else ""
+        raise UsageError(
+            place(name) + _explain(model, name, problems[0]["type"], problems[0]["msg"])
+        ) from None
 
 
 def _knows(model: type[Settings], name: str) -> bool:

@@ -141,13 +141,13 @@ class ZippedFile:
             return block
         start, end = self._starts[index : index + 2].tolist()
         size_bytes = min(self._block_bytes, self.size_bytes - index * self._block_bytes)
-        fault = f"{self._source}: the compressed block at byte {start} is damaged. Copy the file again."
+        problem = f"{self._source}: the compressed block at byte {start} is damaged. Copy the file again."
         try:
             block = _expand(Algorithm(self._algorithms[index]), self._read_at(start, end - start), size_bytes)
         except (ValueError, DataError, zlib.error, cramjam.DecompressionError) as error:
-            raise DataError(fault) from error
+            raise DataError(problem) from error
         if len(block) != size_bytes:
-            raise DataError(fault)
+            raise DataError(problem)
         self._latest = index, block
         return block
 

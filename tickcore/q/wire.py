@@ -68,8 +68,8 @@ def _checked(end: int, offset: int) -> int:
     if end == _wire.NESTS_TOO_DEEP:
         raise LimitError(f"the value at byte {offset} nests more than {_wire.NESTING_LIMIT} deep")
     if end < 0:
-        fault = "ends early" if end == _wire.ENDS_EARLY else "is not a kdb+ value"
-        raise DataError(f"the value at byte {offset} {fault}")
+        problem = "ends early" if end == _wire.ENDS_EARLY else "is not a kdb+ value"
+        raise DataError(f"the value at byte {offset} {problem}")
     return end
 
 

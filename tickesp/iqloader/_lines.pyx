@@ -23,12 +23,12 @@ cdef enum:
     WIDEST = 32  # Any value but a text, with its delimiter.
 
 
-cdef struct Field:
+cdef struct ColumnView:
     Form form
     const int64_t* values
     const int64_t* offsets
     const uint8_t* texts
-    int64_t day  # The last one spelt.
+    int64_t day  # The last one written.
     uint8_t day_text[10]
 
 
@@ -72,7 +72,7 @@ cdef inline uint8_t* put_float(uint8_t* out, double value) noexcept nogil:
     return out - ((out - 1)[0] == c'.')
 
 
-cdef inline uint8_t* put_date(uint8_t* out, Field* field, int64_t day) noexcept nogil:
+cdef inline uint8_t* put_date(uint8_t* out, ColumnView* field, int64_t day) noexcept nogil:
     """Counts in years that begin on 1 March, so that the leap day comes last."""
     cdef int64_t left, centuries, years, month
     if day != field.day:
@@ -95,7 +95,7 @@ cdef inline uint8_t* put_clock(uint8_t* out, uint64_t ticks, uint64_t per_second
 
 
 cdef inline uint8_t* put_instant(
-    uint8_t* out, Field* field, int64_t ticks, int64_t per_second, int digits
+    uint8_t* out, ColumnView* field, int64_t ticks, int64_t per_second, int digits
 ) noexcept nogil:
     cdef int64_t per_day = 86_400 * per_second, day = ticks // per_day, rest = ticks % per_day
     out = put_word(put_date(out, field, day - (rest < 0)), " ", 1)
@@ -120,7 +120,7 @@ cdef inline uint8_t* put_text(
     return put_word(out, '"', 1)
 
 
-cdef inline uint8_t* put_value(uint8_t* out, Field* field, int64_t value) noexcept nogil:
+cdef inline uint8_t* put_value(uint8_t* out, ColumnView* field, int64_t value) noexcept nogil:
     cdef double fraction
     if field.form == FLOAT:
         memcpy(&fraction, &value, 8)
@@ -140,7 +140,7 @@ cdef inline uint8_t* put_value(uint8_t* out, Field* field, int64_t value) noexce
     return put_instant(out, field, value, 1_000_000_000, 9)
 
 
-cdef Py_ssize_t describe(Field* field, Py_ssize_t row_count, tuple cells) except -1:
+cdef Py_ssize_t describe(ColumnView* field, Py_ssize_t row_count, tuple cells) except -1:
     """Point `field` at the cells' arrays, and return the most bytes that its values can take."""
     cdef const int64_t[::1] values = cells[1], offsets
     cdef const uint8_t[::1] texts
@@ -168,8 +168,8 @@ def write_lines(list columns, uint8_t delimiter, uint8_t line_end):
     cdef uint8_t[::1] buffer
     cdef uint8_t* out
     cdef int64_t value
-    cdef Field* field
-    cdef Field* fields = <Field*>calloc(count, sizeof(Field))
+    cdef ColumnView* field
+    cdef ColumnView* fields = <ColumnView*>calloc(count, sizeof(ColumnView))
     if not fields:
         raise MemoryError
     memset(is_special, 0, 256)

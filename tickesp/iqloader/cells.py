@@ -33,7 +33,7 @@ class LoadCells(NamedTuple):
     texts: Array | None = None
 
 
-class Speller:
+class LineFormatter:
     """`altered` counts, by column, the values that the database cannot hold as they are."""
 
     def __init__(self, abilities: Abilities, delimiters: Delimiters, precision: int | None) -> None:

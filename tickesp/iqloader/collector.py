@@ -11,7 +11,7 @@ from tickcore.q import wire
 from tickcore.q.columns import concat_tables
 from tickcore.q.schema import OP_COLUMN
 from tickcore.q.values import Array, Column, Symbols, Table, Vector
-from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.cells import LineFormatter
 from tickesp.iqloader.layout import ArchiveLayout
 from tickesp.iqloader.options import Options
 from tickesp.iqloader.spool import ArchivedPosition, Load, Part, Spool, Verb
@@ -62,7 +62,7 @@ class Collector:
         self,
         checkpoints: dict[str, ArchivedPosition],
         spool: Spool,
-        speller: Speller,
+        formatter: LineFormatter,
         options: Options,
         block_rows: int,
         submit: Callable[[Load], None],
@@ -71,7 +71,7 @@ class Collector:
         self.layouts: dict[str, ArchiveLayout] = {}
         self.modes: dict[str, str] = {}
         self.epoch = ""
-        self._spool, self._speller, self._options, self._submit = spool, speller, options, submit
+        self._spool, self._formatter, self._options, self._submit = spool, formatter, options, submit
         self._block_rows = block_rows
         self._begin()
 
@@ -135,7 +135,7 @@ class Collector:
         part = self._parts[stream]
         if len(rows) and (verb is not Verb.UPDATE or part.layout.others):
             fields = part.layout.keys if verb is Verb.DELETE else part.layout.fields
-            lines, longest_bytes = self._speller.lines(rows, fields)
+            lines, longest_bytes = self._formatter.lines(rows, fields)
             part.longest_line_bytes = max(part.longest_line_bytes, longest_bytes)
             self._draft.append(part, verb, lines, len(rows))
             self._size_bytes += len(lines)

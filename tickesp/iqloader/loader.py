@@ -1,4 +1,4 @@
-"""One run of the loader."""
+"""One run of the loader: opens the database and the spool, finds where each stream starts, and reports."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from tickcore.q.schema import TableSchema
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickcore.system.fs import DISK, FileSystem
 from tickesp.iqloader.archiver import Archiver
-from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.cells import LineFormatter
 from tickesp.iqloader.collector import HISTORY, STATE, STREAM, Collector
 from tickesp.iqloader.config import Config
 from tickesp.iqloader.follower import StreamFollower, check_streams
@@ -97,8 +97,8 @@ def archive(
             for load in spool.waiting():
                 spool.remove(load)
         layout_of = partial(_layout, config, options, target.abilities)
-        speller = Speller(target.abilities, options.delimiters, options.precision)
-        collector = Collector({}, spool, speller, options, config.block_rows, archiver.submit)
+        formatter = LineFormatter(target.abilities, options.delimiters, options.precision)
+        collector = Collector({}, spool, formatter, options, config.block_rows, archiver.submit)
         collector.layouts = {stream: layout_of(tp.schema[stream]) for stream in config.streams}
         owed = _find_starts(collector, target, tp, options)
         follower = StreamFollower(server, collector, archiver, layout_of, owed, options, stop, clock)
@@ -111,7 +111,7 @@ def archive(
         archiver.check()
     altered = [
         f"{count:,} values of {column} were beyond the database: text was escaped, or a date made infinite."
-        for column, count in (+speller.altered).items()
+        for column, count in (+formatter.altered).items()
     ]
     return LoadReport(archiver.totals, follower.problems + altered)
 

@@ -1,4 +1,4 @@
-"""What the command line says."""
+"""The loader's settings that come from the command line. The rest are in its XML file: see `config`."""
 
 import datetime
 from dataclasses import dataclass, field

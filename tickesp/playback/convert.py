@@ -72,7 +72,7 @@ def _logged(records: Records) -> Resolution:
     return resolve_stream(Publication(records.rows, records.ops))
 
 
-def _spell(batch: RecordBatch, text: Format) -> bytes:
+def _format_batch(batch: RecordBatch, text: Format) -> bytes:
     lines = [text.lines(part.table, part.rows, part.ops, shines=shining(part)) for part in batch.parts]
     return joined(pa.concat_arrays(lines).take(batch.sorter)).tobytes() if lines else b""
 
@@ -90,12 +90,12 @@ def convert(
     with _output(target.path, fs) as write:
         write(HEADER if target.kind == "binary" else b"")
         for batch in source.ordered(Timeline(), sorts):
-            rejects.add(batch.faults)
+            rejects.add(batch.bad_records)
             row_count += len(batch)
             if target.kind == "binary":
                 write(log_encoder(batch))
             else:
-                write(_spell(batch, text))
+                write(_format_batch(batch, text))
     if log_encoder.dropped_count:
         _log.warning(
             "Deletes that were dropped, because their stream has no keys: %d.", log_encoder.dropped_count

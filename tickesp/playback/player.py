@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tickcore.speedometer import Speedometer, SpeedometerOptions
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickesp.playback.pacing import Pacer, Rate
-from tickesp.playback.rejects import Rejects, faults_of
+from tickesp.playback.rejects import Rejects, as_bad_records
 from tickesp.playback.sender import Blocks, Reply, Sender
 from tickesp.playback.sources.source import Source
 from tickesp.playback.timeline import Timeline
@@ -74,7 +74,7 @@ class Playback:
         if blocks.are_transactions:
             batches = whole_transactions(batches, blocks.row_count)
         for batch in batches:
-            self._rejects.add(batch.faults)
+            self._rejects.add(batch.bad_records)
             for buffer in pacer.release(
                 batch, options.buffer_rows, blocks.row_count if blocks.are_transactions else 1
             ):
@@ -82,14 +82,14 @@ class Playback:
         sender.settle()
 
     def _count(self, replies: list[Reply]) -> None:
-        faults = [
-            fault
+        bad_records = [
+            bad
             for reply in replies
             for cause, rows in reply.refused.items()
-            for fault in faults_of(reply.records, rows, cause)
+            for bad in as_bad_records(reply.records, rows, cause)
         ]
-        self._rejects.add(faults)
-        self.played_count -= len(faults)
+        self._rejects.add(bad_records)
+        self.played_count -= len(bad_records)
         for reply in replies:
             records = reply.records
             self.played_count += len(records) - reply.dropped_count

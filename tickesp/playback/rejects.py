@@ -14,7 +14,7 @@ from typing import Self
 from tickcore.q.values import Array
 from tickcore.system.fs import DISK, File, FileSystem
 from tickcore.text.display import printable
-from tickesp.records import Fault, Records
+from tickesp.records import BadRecord, Records
 from tickesp.text.writing import Delimited
 
 _log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ class RejectStyle:
     is_xml: bool = False
     header: bytes = b""
 
-    def comment(self, fault: Fault) -> bytes:
-        text = printable(f"{self.place_word} {fault.place}: {fault.cause}")
+    def comment(self, bad: BadRecord) -> bytes:
+        text = printable(f"{self.place_word} {bad.place}: {bad.cause}")
         line = f"<!-- {text.replace('>', '&gt;')} -->" if self.is_xml else "# " + text.replace('"', "'")
         return line.encode() + b"\n"
 
@@ -40,14 +40,14 @@ def unused_path(path: Path) -> Path:
     return next(option for option in numbered if not option.exists())
 
 
-def faults_of(records: Records, rows: Array, cause: str) -> list[Fault]:
+def as_bad_records(records: Records, rows: Array, cause: str) -> list[BadRecord]:
     """For records that could be read, and were then refused."""
     refused = records.take(rows)
     texts = refused.texts
     if texts is None:
         texts = Delimited().lines(refused.table, refused.rows, refused.ops)
     details = zip(refused.order.tolist(), refused.places.tolist(), texts.to_pylist(), strict=True)
-    return [Fault(order, place, cause, text, records.stream) for order, place, text in details]
+    return [BadRecord(order, place, cause, text, records.stream) for order, place, text in details]
 
 
 class Rejects:
@@ -61,19 +61,19 @@ class Rejects:
         self._fs = fs
         self._file: File | None = None
 
-    def add(self, faults: Iterable[Fault]) -> None:
-        if not (ordered := sorted(faults, key=lambda fault: fault.order)):
+    def add(self, bad_records: Iterable[BadRecord]) -> None:
+        if not (ordered := sorted(bad_records, key=lambda bad: bad.order)):
             return
         self._show(ordered[: max(_CAUSES_SHOWN - self.count, 0)])
         if self._file is None:
             self._file = self._fs.create(self.path)
             self._file.append(self.style.header)
-        self._file.append(b"".join(self.style.comment(fault) + _ended(fault.text) for fault in ordered))
+        self._file.append(b"".join(self.style.comment(bad) + _ended(bad.text) for bad in ordered))
         self.count += len(ordered)
 
-    def _show(self, faults: Sequence[Fault]) -> None:
-        for fault in faults:
-            _log.warning("%s, %s %d: %s.", self._source_name, self.style.place_word, fault.place, fault.cause)
+    def _show(self, bad_records: Sequence[BadRecord]) -> None:
+        for bad in bad_records:
+            _log.warning("%s, %s %d: %s.", self._source_name, self.style.place_word, bad.place, bad.cause)
 
     def __enter__(self) -> Self:
         return self

@@ -37,14 +37,14 @@ class _Page(NamedTuple):
 def sort_by_time(
     batches: Iterable[RecordBatch], timeline: Timeline, run_rows: int = RUN_ROWS, fs: FileSystem = DISK
 ) -> Iterator[RecordBatch]:
-    """Faults come first, as they are met."""
+    """Bad records come first, as they are met."""
     with tempfile.TemporaryDirectory(prefix="retick-sort-") as folder:
         spill = fs.create(Path(folder) / "pages")
     with spill:
         pages: list[_Page] = []
         run: list[Records] = []
         for batch in batches:
-            yield RecordBatch([], batch.faults)
+            yield RecordBatch([], batch.bad_records)
             run += batch.parts
             text_bytes = sum(len(joined(part.texts)) for part in run if part.texts is not None)
             if sum(map(len, run)) >= run_rows or text_bytes >= _RUN_TEXT_BYTES or len(run) >= _RUN_PARTS:

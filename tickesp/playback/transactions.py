@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from tickcore.q.values import Array
-from tickesp.playback.rejects import faults_of
+from tickesp.playback.rejects import as_bad_records
 from tickesp.records import RecordBatch
 
 
@@ -17,7 +17,7 @@ def whole_transactions(batches: Iterable[RecordBatch], size: int) -> Iterator[Re
     """
     held = RecordBatch([])
     for batch in batches:
-        batch = RecordBatch.of([*held.parts, *batch.parts], [*held.faults, *batch.faults])
+        batch = RecordBatch.of([*held.parts, *batch.parts], [*held.bad_records, *batch.bad_records])
         runs = _runs(batch)
         if runs and (unfinished := len(runs[-1]) % size):
             held = batch.between(runs[-1][-unfinished], runs[-1][-1] + 1)
@@ -31,15 +31,15 @@ def whole_transactions(batches: Iterable[RecordBatch], size: int) -> Iterator[Re
 
 
 def _runs(batch: RecordBatch) -> list[Array]:
-    """The order numbers of each run of one stream. A fault of no known stream joins the run before it."""
+    """The order numbers of each run of one stream. A bad record of no stream joins the run before it."""
     streams = {"": -1}
-    for name in [part.stream for part in batch.parts] + [fault.stream for fault in batch.faults]:
+    for name in [part.stream for part in batch.parts] + [bad.stream for bad in batch.bad_records]:
         streams.setdefault(name, len(streams))
     orders = [part.order for part in batch.parts] + [
-        np.array([fault.order for fault in batch.faults], np.int64)
+        np.array([bad.order for bad in batch.bad_records], np.int64)
     ]
     codes = [np.full(len(part), streams[part.stream]) for part in batch.parts]
-    codes.append(np.array([streams[fault.stream] for fault in batch.faults], np.int64))
+    codes.append(np.array([streams[bad.stream] for bad in batch.bad_records], np.int64))
     order = np.concatenate(orders)
     sorter = np.argsort(order, kind="stable")
     order, code = order[sorter], np.concatenate(codes)[sorter]
@@ -49,12 +49,12 @@ def _runs(batch: RecordBatch) -> list[Array]:
 
 
 def _without_spoilt(run: RecordBatch, order: Array, size: int) -> RecordBatch:
-    if not (run.faults and run.parts):
+    if not (run.bad_records and run.parts):
         return run
     [records] = run.parts
-    spoilt = np.searchsorted(order, [fault.order for fault in run.faults]) // size
+    spoilt = np.searchsorted(order, [bad.order for bad in run.bad_records]) // size
     is_spoilt = np.isin(np.searchsorted(order, records.order) // size, spoilt)
-    others = faults_of(
+    others = as_bad_records(
         records, np.flatnonzero(is_spoilt), "another record of its transaction could not be read"
     )
-    return RecordBatch.of([records.take(np.flatnonzero(~is_spoilt))], [*run.faults, *others])
+    return RecordBatch.of([records.take(np.flatnonzero(~is_spoilt))], [*run.bad_records, *others])

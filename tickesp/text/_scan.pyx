@@ -21,7 +21,7 @@ cdef extern from *:
     const uint64_t EACH_BYTE "0x0101010101010101ULL"
 
 
-cdef struct Cursor:
+cdef struct TextCursor:
     const uint8_t* data
     Py_ssize_t size
     uint8_t delimiter
@@ -33,13 +33,13 @@ cdef struct Cursor:
     uint64_t quoted
 
 
-cdef inline Py_ssize_t past_padding(Cursor* cursor, Py_ssize_t at) noexcept nogil:
+cdef inline Py_ssize_t past_padding(TextCursor* cursor, Py_ssize_t at) noexcept nogil:
     while cursor.is_padded and at < cursor.size and cursor.data[at] == SPACE:
         at += 1
     return at
 
 
-cdef inline Py_ssize_t past_quoted(Cursor* cursor, Py_ssize_t at) noexcept nogil:
+cdef inline Py_ssize_t past_quoted(TextCursor* cursor, Py_ssize_t at) noexcept nogil:
     """From just after an opening quote to the end of the field."""
     while at < cursor.size:
         at += 1
@@ -53,7 +53,7 @@ cdef inline Py_ssize_t past_quoted(Cursor* cursor, Py_ssize_t at) noexcept nogil
     return BROKEN if cursor.is_last else UNFINISHED
 
 
-cdef inline Py_ssize_t past_line_end(Cursor* cursor, Py_ssize_t at) noexcept nogil:
+cdef inline Py_ssize_t past_line_end(TextCursor* cursor, Py_ssize_t at) noexcept nogil:
     while at < cursor.size and cursor.data[at] != LINE_FEED and cursor.data[at] != RETURN:
         at += 1
     if at < cursor.size and cursor.data[at] == LINE_FEED:
@@ -69,7 +69,7 @@ cdef inline uint64_t marks(uint64_t word, uint8_t byte) noexcept nogil:
     return (~(((word & EACH_BYTE * 0x7F) + EACH_BYTE * 0x7F) | word) >> 7) & EACH_BYTE
 
 
-cdef inline Py_ssize_t past_plain_record(Cursor* cursor, Py_ssize_t at) noexcept nogil:
+cdef inline Py_ssize_t past_plain_record(TextCursor* cursor, Py_ssize_t at) noexcept nogil:
     """Eight bytes at a time, for a line with no quote. UNFINISHED for any other, or near the data's end."""
     cdef uint64_t word, ends, before_end
     cdef int32_t field_count = 1
@@ -87,7 +87,7 @@ cdef inline Py_ssize_t past_plain_record(Cursor* cursor, Py_ssize_t at) noexcept
     return UNFINISHED
 
 
-cdef inline Py_ssize_t past_record(Cursor* cursor, Py_ssize_t at) noexcept nogil:
+cdef inline Py_ssize_t past_record(TextCursor* cursor, Py_ssize_t at) noexcept nogil:
     cdef const uint8_t* data = cursor.data
     cdef Py_ssize_t size = cursor.size
     cdef int32_t field_count = 0
@@ -108,7 +108,7 @@ cdef inline Py_ssize_t past_record(Cursor* cursor, Py_ssize_t at) noexcept nogil
         at += 1
 
 
-cdef inline bint is_blank(Cursor* cursor, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+cdef inline bint is_blank(TextCursor* cursor, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef Py_ssize_t at
     for at in range(start, end):
         if cursor.data[at] != SPACE and cursor.data[at] != 9 and not cursor.ends_field[cursor.data[at]]:
@@ -116,7 +116,7 @@ cdef inline bint is_blank(Cursor* cursor, Py_ssize_t start, Py_ssize_t end) noex
     return True
 
 
-cdef inline int64_t count_lines(Cursor* cursor, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+cdef inline int64_t count_lines(TextCursor* cursor, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef int64_t count = 0
     while 0 <= start < end:
         start = past_line_end(cursor, start)
@@ -135,7 +135,7 @@ cdef Py_ssize_t most_records(const uint8_t* data, Py_ssize_t size) noexcept nogi
 
 
 def scan(const uint8_t[::1] data, uint8_t delimiter, bint is_padded, bint is_last):
-    cdef Cursor cursor
+    cdef TextCursor cursor
     cdef Py_ssize_t size = data.shape[0], at = 0, end, count = 0
     cursor.data, cursor.size = &data[0] if size else NULL, size
     cdef Py_ssize_t room = most_records(cursor.data, size) + 1

@@ -19,7 +19,7 @@ cdef enum:
 cdef int64_t SECOND_NS = 1_000_000_000
 
 
-cdef struct Reading:
+cdef struct ParseState:
     const char* at  # The text ends with a zero byte, which no step goes past.
     bint has_failed
     int64_t days
@@ -30,119 +30,119 @@ cdef inline bint is_digit(char letter) noexcept nogil:
     return c'0' <= letter <= c'9'
 
 
-cdef inline bint accept(Reading* reading, const char* word) noexcept nogil:
+cdef inline bint accept(ParseState* state, const char* word) noexcept nogil:
     cdef size_t index, length = strlen(word)
     for index in range(length):
-        if reading.at[index] != word[index]:
+        if state.at[index] != word[index]:
             return False
-    reading.at += length
+    state.at += length
     return True
 
 
-cdef inline int64_t number(Reading* reading, int fewest, int most, int64_t highest) noexcept nogil:
+cdef inline int64_t number(ParseState* state, int fewest, int most, int64_t highest) noexcept nogil:
     cdef int64_t value = 0
     cdef int count = 0
-    while count < most and is_digit(reading.at[count]):
-        value = value * 10 + reading.at[count] - c'0'
+    while count < most and is_digit(state.at[count]):
+        value = value * 10 + state.at[count] - c'0'
         count += 1
-    reading.at += count
-    reading.has_failed |= count < fewest or value > highest
+    state.at += count
+    state.has_failed |= count < fewest or value > highest
     return value
 
 
-cdef inline int64_t fraction_ns(Reading* reading) noexcept nogil:
+cdef inline int64_t fraction_ns(ParseState* state) noexcept nogil:
     cdef const char* start
     cdef int64_t value, _
-    if not (accept(reading, ".") or accept(reading, ",")):
+    if not (accept(state, ".") or accept(state, ",")):
         return 0
-    start = reading.at
-    value = number(reading, 0, 9, SECOND_NS)
-    for _ in range(9 - (reading.at - start)):
+    start = state.at
+    value = number(state, 0, 9, SECOND_NS)
+    for _ in range(9 - (state.at - start)):
         value *= 10
-    while accept(reading, "0"):
+    while accept(state, "0"):
         pass
     return value
 
 
-cdef inline void set_date(Reading* reading, int64_t year, int64_t month, int64_t day) noexcept nogil:
+cdef inline void set_date(ParseState* state, int64_t year, int64_t month, int64_t day) noexcept nogil:
     cdef bint is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     cdef int64_t length = 28 + is_leap if month == 2 else 30 + (month + month // 8) % 2
-    reading.has_failed |= not (year >= 1 and 1 <= month <= 12 and 1 <= day <= length)
+    state.has_failed |= not (year >= 1 and 1 <= month <= 12 and 1 <= day <= length)
     # Counting years from March puts the leap day last.
     year -= month < 3
     month = (month + 9) % 12
-    reading.days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 730_426
+    state.days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 730_426
 
 
-cdef inline void read_clock(Reading* reading, int64_t highest_hour) noexcept nogil:
-    cdef int64_t hours = number(reading, 1, 9, highest_hour), seconds, nanoseconds = 0
+cdef inline void read_clock(ParseState* state, int64_t highest_hour) noexcept nogil:
+    cdef int64_t hours = number(state, 1, 9, highest_hour), seconds, nanoseconds = 0
     cdef bint is_afternoon
-    reading.has_failed |= not accept(reading, ":")
-    seconds = 60 * number(reading, 2, 2, 59)
-    if accept(reading, ":"):
-        seconds += number(reading, 2, 2, 59)
-        nanoseconds = fraction_ns(reading)
-    accept(reading, " ")
-    is_afternoon = accept(reading, "PM") or accept(reading, "pm")
-    if is_afternoon or accept(reading, "AM") or accept(reading, "am"):
-        reading.has_failed |= not 1 <= hours <= 12
+    state.has_failed |= not accept(state, ":")
+    seconds = 60 * number(state, 2, 2, 59)
+    if accept(state, ":"):
+        seconds += number(state, 2, 2, 59)
+        nanoseconds = fraction_ns(state)
+    accept(state, " ")
+    is_afternoon = accept(state, "PM") or accept(state, "pm")
+    if is_afternoon or accept(state, "AM") or accept(state, "am"):
+        state.has_failed |= not 1 <= hours <= 12
         hours = hours % 12 + 12 * is_afternoon
-    reading.days += hours // 24
-    reading.nanoseconds = (hours % 24 * 3600 + seconds) * SECOND_NS + nanoseconds
+    state.days += hours // 24
+    state.nanoseconds = (hours % 24 * 3600 + seconds) * SECOND_NS + nanoseconds
 
 
-cdef inline void read_zone(Reading* reading) noexcept nogil:
-    cdef int64_t minutes, sign = 1 if accept(reading, "+") else -1 if accept(reading, "-") else 0
+cdef inline void read_zone(ParseState* state) noexcept nogil:
+    cdef int64_t minutes, sign = 1 if accept(state, "+") else -1 if accept(state, "-") else 0
     if sign == 0:
-        accept(reading, "Z") or accept(reading, "UTC")
+        accept(state, "Z") or accept(state, "UTC")
         return
-    minutes = 60 * number(reading, 2, 2, 23)
-    if accept(reading, ":") or reading.at[0]:
-        minutes += number(reading, 2, 2, 59)
-    reading.nanoseconds -= sign * minutes * 60 * SECOND_NS
+    minutes = 60 * number(state, 2, 2, 23)
+    if accept(state, ":") or state.at[0]:
+        minutes += number(state, 2, 2, 59)
+    state.nanoseconds -= sign * minutes * 60 * SECOND_NS
 
 
-cdef inline void read_instant(Reading* reading, bint is_month) noexcept nogil:
-    cdef int64_t year = number(reading, 4, 4, 9999), month, day = 1
+cdef inline void read_instant(ParseState* state, bint is_month) noexcept nogil:
+    cdef int64_t year = number(state, 4, 4, 9999), month, day = 1
     cdef const char* month_start
-    if accept(reading, "-") or accept(reading, ".") or accept(reading, "/"):
-        month_start = reading.at
-        month = number(reading, 1, 2, 12)
-        if accept(reading, "-") or accept(reading, ".") or accept(reading, "/"):
-            day = number(reading, 1, 2, 31)
+    if accept(state, "-") or accept(state, ".") or accept(state, "/"):
+        month_start = state.at
+        month = number(state, 1, 2, 12)
+        if accept(state, "-") or accept(state, ".") or accept(state, "/"):
+            day = number(state, 1, 2, 31)
         else:
-            reading.has_failed |= not (is_month and reading.at - month_start == 2)
-            accept(reading, "m")
+            state.has_failed |= not (is_month and state.at - month_start == 2)
+            accept(state, "m")
     else:
-        month = number(reading, 2, 2, 12)
-        day = number(reading, 2, 2, 31)
-    set_date(reading, year, month, day)
-    if (accept(reading, "D") or accept(reading, "T") or accept(reading, " ")) and reading.at[0]:
-        read_clock(reading, 23)
-        read_zone(reading)
+        month = number(state, 2, 2, 12)
+        day = number(state, 2, 2, 31)
+    set_date(state, year, month, day)
+    if (accept(state, "D") or accept(state, "T") or accept(state, " ")) and state.at[0]:
+        read_clock(state, 23)
+        read_zone(state)
 
 
-cdef inline void read_span(Reading* reading) noexcept nogil:
-    cdef int64_t sign = -1 if accept(reading, "-") else 1
-    cdef const char* start = reading.at
-    reading.days = number(reading, 1, 9, SECOND_NS)
-    if accept(reading, " day"):  # As pandas, Python and PostgreSQL spell it.
-        accept(reading, "s")
-        accept(reading, ",")
-        if accept(reading, " "):
-            read_clock(reading, 23)
-        reading.has_failed |= sign < 0
-    elif accept(reading, "D"):
-        if reading.at[0]:
-            read_clock(reading, 23)
+cdef inline void read_span(ParseState* state) noexcept nogil:
+    cdef int64_t sign = -1 if accept(state, "-") else 1
+    cdef const char* start = state.at
+    state.days = number(state, 1, 9, SECOND_NS)
+    if accept(state, " day"):  # As pandas, Python and PostgreSQL spell it.
+        accept(state, "s")
+        accept(state, ",")
+        if accept(state, " "):
+            read_clock(state, 23)
+        state.has_failed |= sign < 0
+    elif accept(state, "D"):
+        if state.at[0]:
+            read_clock(state, 23)
     else:
-        reading.at, reading.days = start, 0
-        read_clock(reading, SECOND_NS)
-    reading.days *= sign
-    reading.nanoseconds *= sign
+        state.at, state.days = start, 0
+        read_clock(state, SECOND_NS)
+    state.days *= sign
+    state.nanoseconds *= sign
 
 
-cdef void read_masked(Reading* reading, const char* text, size_t length, const char* mask) noexcept nogil:
+cdef void read_masked(ParseState* state, const char* text, size_t length, const char* mask) noexcept nogil:
     cdef char whole[MAX_TEXT_BYTES + 1]
     cdef size_t index
     cdef int64_t nanoseconds = 0
@@ -151,22 +151,22 @@ cdef void read_masked(Reading* reading, const char* text, size_t length, const c
     # strptime knows no fractions, so one that follows the seconds is taken out first.
     for index in range(6, length):
         if whole[index] == c'.' and whole[index - 3] == c':' and whole[index - 6] == c':':
-            reading.at = text + index
-            nanoseconds = fraction_ns(reading)
-            memmove(whole + index, reading.at, strlen(reading.at) + 1)
-            reading.has_failed |= is_digit(reading.at[0])
+            state.at = text + index
+            nanoseconds = fraction_ns(state)
+            memmove(whole + index, state.at, strlen(state.at) + 1)
+            state.has_failed |= is_digit(state.at[0])
             break
     memset(&fields, 0, sizeof(fields))
     fields.tm_mday = 1
-    reading.at = strptime(whole, mask, &fields)
-    if reading.at == NULL:
-        reading.at, reading.has_failed = "", True
+    state.at = strptime(whole, mask, &fields)
+    if state.at == NULL:
+        state.at, state.has_failed = "", True
         return
-    nanoseconds += fraction_ns(reading)
-    reading.has_failed |= reading.at[0] != 0 or fields.tm_year < -900 or fields.tm_sec > 59
-    reading.at = ""
-    set_date(reading, fields.tm_year + 1900, fields.tm_mon + 1, fields.tm_mday)
-    reading.nanoseconds = nanoseconds + SECOND_NS * (
+    nanoseconds += fraction_ns(state)
+    state.has_failed |= state.at[0] != 0 or fields.tm_year < -900 or fields.tm_sec > 59
+    state.at = ""
+    set_date(state, fields.tm_year + 1900, fields.tm_mon + 1, fields.tm_mday)
+    state.nanoseconds = nanoseconds + SECOND_NS * (
         fields.tm_hour * 3600 + fields.tm_min * 60 + fields.tm_sec - fields.tm_gmtoff
     )
 
@@ -182,21 +182,21 @@ cdef inline int64_t digits(const uint8_t* text, int count) noexcept nogil:
     return value if are_digits else -1
 
 
-cdef inline bint read_whole_timestamp(Reading* reading, const uint8_t* text) noexcept nogil:
+cdef inline bint read_whole_timestamp(ParseState* state, const uint8_t* text) noexcept nogil:
     """The quick way, for 2024.01.02D09:30:00.000000000 and its ISO 8601 twin."""
     cdef int64_t hours = digits(text + 11, 2), minutes = digits(text + 14, 2), seconds = digits(text + 17, 2)
     cdef int64_t fraction = digits(text + 20, 9)
-    reading.has_failed = not (
+    state.has_failed = not (
         text[4] in b"-." and text[7] in b"-." and text[10] in b"DT " and text[13] == text[16] == c':'
         and text[19] == c'.' and 0 <= hours < 24 and 0 <= minutes < 60 and 0 <= seconds < 60 and fraction >= 0
     )
-    set_date(reading, digits(text, 4), digits(text + 5, 2), digits(text + 8, 2))
-    reading.nanoseconds = (hours * 3600 + minutes * 60 + seconds) * SECOND_NS + fraction
-    return not reading.has_failed
+    set_date(state, digits(text, 4), digits(text + 5, 2), digits(text + 8, 2))
+    state.nanoseconds = (hours * 3600 + minutes * 60 + seconds) * SECOND_NS + fraction
+    return not state.has_failed
 
 
-cdef inline void restart(Reading* reading, const char* text) noexcept nogil:
-    reading.at, reading.has_failed, reading.days, reading.nanoseconds = text, False, 0, 0
+cdef inline void restart(ParseState* state, const char* text) noexcept nogil:
+    state.at, state.has_failed, state.days, state.nanoseconds = text, False, 0, 0
 
 
 def parse(const int32_t[::1] offsets, const uint8_t[::1] data, bint is_span, bint is_month, bytes mask):
@@ -207,7 +207,7 @@ def parse(const int32_t[::1] offsets, const uint8_t[::1] data, bint is_span, bin
     cdef uint8_t[::1] is_read = arrays[2]
     cdef const char* pattern = mask
     cdef char text[MAX_TEXT_BYTES + 1]
-    cdef Reading reading, whole
+    cdef ParseState state, whole
     cdef bint may_be_whole = not is_span and not mask
     with nogil:
         for row in range(count):
@@ -223,15 +223,15 @@ def parse(const int32_t[::1] offsets, const uint8_t[::1] data, bint is_span, bin
                 continue
             memcpy(text, &data[start], end - start)
             text[end - start] = 0
-            restart(&reading, text)
+            restart(&state, text)
             if is_span:
-                read_span(&reading)
+                read_span(&state)
             else:
                 if pattern[0]:
-                    read_masked(&reading, text, end - start, pattern)
-                if not pattern[0] or reading.has_failed:
-                    restart(&reading, text)
-                    read_instant(&reading, is_month)
-            if not reading.has_failed and not reading.at[0]:
-                days[row], nanoseconds[row], is_read[row] = reading.days, reading.nanoseconds, True
+                    read_masked(&state, text, end - start, pattern)
+                if not pattern[0] or state.has_failed:
+                    restart(&state, text)
+                    read_instant(&state, is_month)
+            if not state.has_failed and not state.at[0]:
+                days[row], nanoseconds[row], is_read[row] = state.days, state.nanoseconds, True
     return arrays[0], arrays[1], arrays[2].view(np.bool_)

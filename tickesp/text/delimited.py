@@ -15,7 +15,7 @@ from pyarrow import csv
 from tickcore.errors import LimitError
 from tickcore.q.values import Array, Rows, to_name
 from tickcore.system.threads import read_ahead
-from tickesp.records import Fault, RecordBatch
+from tickesp.records import BadRecord, RecordBatch
 from tickesp.text._scan import scan
 from tickesp.text.buffers import Texts, distinct, flags, joined, matches, replaced, texts_of, trimmed
 from tickesp.text.header import FieldMap
@@ -99,10 +99,12 @@ class DelimitedReader:
             if (has_width := lines.field_counts == width).any():
                 batches += self._read_width(lines.where(has_width), width)
                 is_left &= ~has_width
-        faults = chain(self._misfits(lines.where(is_left)), *(batch.faults for batch in batches))
+        bad_records = chain(
+            self._unmatched_lines(lines.where(is_left)), *(batch.bad_records for batch in batches)
+        )
         return RecordBatch.of(
             (part for batch in batches for part in batch.parts),
-            (fault for fault in faults if not is_marker(fault.text, self.layout.delimiter)),
+            (bad for bad in bad_records if not is_marker(bad.text, self.layout.delimiter)),
         )
 
     def _are_records(self, lines: _Lines) -> Array:
@@ -130,7 +132,7 @@ class DelimitedReader:
                 chosen = fields if is_named.all() else [field.filter(pa.array(is_named)) for field in fields]
                 yield self._read_stream(lines.where(is_named), chosen, name)
                 is_left &= ~is_named
-        yield RecordBatch([], list(self._misfits(lines.where(is_left))))
+        yield RecordBatch([], list(self._unmatched_lines(lines.where(is_left))))
 
     def _split(self, texts: Texts, width: int) -> list[Texts]:
         delimiter = self.layout.delimiter
@@ -172,7 +174,7 @@ class DelimitedReader:
         )
         return typed_batch(raw, self._reading)
 
-    def _misfits(self, lines: _Lines) -> Iterator[Fault]:
+    def _unmatched_lines(self, lines: _Lines) -> Iterator[BadRecord]:
         """Records that name no stream, or have the wrong number of fields for theirs."""
         layout = self.layout
         for text, number, count in zip(
@@ -195,7 +197,7 @@ class DelimitedReader:
                 cause = f"the header does not name the columns of {stream}"
             else:
                 cause = no_such("stream", stream, self._reading.schema)
-            yield Fault(number, number, cause, text, stream if stream in layout.plans else "")
+            yield BadRecord(number, number, cause, text, stream if stream in layout.plans else "")
 
 
 def _surplus_values(fields: list[Texts], plan: FieldMap) -> dict[int, str]:

@@ -35,7 +35,7 @@ def unescape(texts: Texts, is_quoted: Array, guards_formulas: bool) -> Texts:
     return pc.if_else(pa.array(is_quoted), replaced(texts, "^'" + _pattern(guards_formulas), r"\1"), texts)
 
 
-def spell_value(value: Value) -> bytes:
+def format_value(value: Value) -> bytes:
     """As a literal where that is exact, and otherwise as q's serialised form."""
     text = VALUE_MARK + literal(value).encode(errors="replace")
     try:

@@ -24,7 +24,7 @@ class FieldMap:
     """Fields that belong to no column, and so must hold nothing."""
 
 
-def fit_of(names: Sequence[str], table: TableSchema) -> float:
+def header_score(names: Sequence[str], table: TableSchema) -> float:
     """From 0 to 1, how well some names serve as the header of a table. Over a half, they are one."""
     matched = len(set(match_columns(names, table)) - {None})
     leading = sum(loosely(name) in (*STREAM_NAMES, *OP_NAMES) for name in names)

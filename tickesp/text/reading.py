@@ -14,7 +14,7 @@ from tickcore.protocol.opcodes import UPSERT
 from tickcore.q.qtypes import DAY_NS, QType
 from tickcore.q.schema import Schema, TableSchema
 from tickcore.q.values import Array, Table, from_name
-from tickesp.records import Fault, RecordBatch, Records
+from tickesp.records import BadRecord, RecordBatch, Records
 from tickesp.text.buffers import Texts, distinct
 from tickesp.text.cells import TextDialect, read_cells, shown
 from tickesp.text.temporal import read_temporal
@@ -121,11 +121,11 @@ def typed_batch(raw: RawRecords, reading: Reading) -> RecordBatch:
     records = Records(raw.table, Table(columns), ops, raw.order, raw.places, kept, raw.texts, base_ns)
     if not causes:
         return RecordBatch([records])
-    faults = [
-        Fault(int(raw.order[row]), int(raw.places[row]), cause, _text_of(raw, row), raw.table.name)
+    bad_records = [
+        BadRecord(int(raw.order[row]), int(raw.places[row]), cause, _text_of(raw, row), raw.table.name)
         for row, cause in causes.items()
     ]
-    return RecordBatch.of([records.take(np.delete(np.arange(row_count), list(causes)))], faults)
+    return RecordBatch.of([records.take(np.delete(np.arange(row_count), list(causes)))], bad_records)
 
 
 def _read_ops(texts: Texts | None, row_count: int, causes: dict[int, str]) -> Array:

@@ -16,7 +16,7 @@ from tickcore.errors import DataError
 from tickcore.q.schema import TableSchema, is_plain_name
 from tickcore.q.values import to_name
 from tickesp.text._scan import scan
-from tickesp.text.header import OP_NAMES, STREAM_NAMES, FieldMap, fit_of, plan_by_name, surplus_field
+from tickesp.text.header import OP_NAMES, STREAM_NAMES, FieldMap, header_score, plan_by_name, surplus_field
 from tickesp.text.reading import OPCODES, Reading, match_columns
 
 COMMENT = re.compile(rb"# (?:line|row) \d+: ")
@@ -113,8 +113,8 @@ class _Sample:
         )
 
     def _headed_table(self, names: Sequence[str]) -> TableSchema | None:
-        tables = [table for table in self._reading.schema.values() if fit_of(names, table) > 0.5]
-        return max(tables, key=lambda table: fit_of(names, table), default=None)
+        tables = [table for table in self._reading.schema.values() if header_score(names, table) > 0.5]
+        return max(tables, key=lambda table: header_score(names, table), default=None)
 
     def _bare_width(self) -> int:
         """How many fields a record has if it holds columns alone."""
@@ -200,20 +200,20 @@ class _Sample:
         if (op_field := surplus_field(columns, OP_NAMES, self._reading.schema.values())) is not None:
             del columns[op_field]
         tables = self._reading.schema.values()
-        best = max(fit_of(columns, table) for table in tables)
+        best = max(header_score(columns, table) for table in tables)
         return [
             table
             for table in tables
-            if (table.name in named and fit_of(columns, table) >= best)
+            if (table.name in named and header_score(columns, table) >= best)
             or (len(table.columns) == len(columns) and all(match_columns(columns, table)))
         ]
 
     def _only_table(self, names: Sequence[str]) -> TableSchema:
         """The stream given with -s, or else the one widest whose columns are all named."""
         tables = self._reading.schema.values()
-        fitting = [table for table in tables if set(table.column_names) <= set(match_columns(names, table))]
-        most = max((len(table.columns) for table in fitting), default=0)
-        widest = [table for table in fitting if len(table.columns) == most]
+        covered = [table for table in tables if set(table.column_names) <= set(match_columns(names, table))]
+        most = max((len(table.columns) for table in covered), default=0)
+        widest = [table for table in covered if len(table.columns) == most]
         if self._reading.stream is None and len(widest) == 1:
             return widest[0]
         return self._reading.default_table()

@@ -54,10 +54,10 @@ def read_temporal(texts: Texts, qtype: QType, mask: bytes) -> tuple[Array, Array
     return values, is_read
 
 
-def spell_temporal(values: Array, qtype: QType) -> Texts:
+def format_temporal(values: Array, qtype: QType) -> Texts:
     """Dates as ISO 8601, and spans as q spells them. There must be no null or infinity in `values`."""
     if qtype is QType.DATETIME:
-        return _spell_datetimes(values)
+        return _format_datetimes(values)
     values = values.astype(np.int64)
     if qtype is QType.DATE:
         return _dates(values)
@@ -79,7 +79,7 @@ def spell_temporal(values: Array, qtype: QType) -> Texts:
     )
 
 
-def _spell_datetimes(values: Array) -> Texts:
+def _format_datetimes(values: Array) -> Texts:
     """To the millisecond, as q shows them, unless that would change the value."""
     days = np.floor(values.clip(-(10**8), 10**8))
     exact = np.rint((values - days).clip(0, 1) * DAY_NS).astype(np.int64).clip(0, DAY_NS - 1)

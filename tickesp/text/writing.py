@@ -12,7 +12,7 @@ from tickcore.errors import DataError, UsageError
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Array, Table, from_name, to_name
 from tickesp.text.buffers import Texts, matches, replaced, texts_of
-from tickesp.text.formats import TEXT_TYPES, spell
+from tickesp.text.formats import TEXT_TYPES, format_column
 
 BYTE_PLANE = 0x10FE00
 """XML cannot hold control characters, or bytes that are not UTF-8. Byte N is this character plus N."""
@@ -69,7 +69,7 @@ class Delimited(Format):
             raise DataError("delimited text cannot mark a record as shine-through. Write XML instead.")
         fields = [table.name.encode(), _letters(ops), *([] if sequences is None else [_digits(sequences)])]
         for column in table.columns:
-            texts = spell(rows[column.name], column.qtype, guards_formulas=True)
+            texts = format_column(rows[column.name], column.qtype, guards_formulas=True)
             may_need_quotes = column.qtype in TEXT_TYPES or self.delimiter in "+-.:"
             fields.append(quote(texts, self.delimiter) if may_need_quotes else pc.fill_null(texts, b""))
         return _join(pc.binary_join_element_wise(*fields, self.delimiter.encode()), b"\n")
@@ -95,7 +95,7 @@ class Xml(Format):
         elif shines is not None:
             pieces.append(pc.if_else(pa.array(shines), b' ESP_FLAGS="s"', b""))
         for column in table.columns:
-            texts = spell(rows[column.name], column.qtype, guards_formulas=False)
+            texts = format_column(rows[column.name], column.qtype, guards_formulas=False)
             values = _attribute_values(texts) if column.qtype in TEXT_TYPES else texts
             pieces.append(pc.fill_null(_join(f' {column.name}="'.encode(), values, b'"'), b""))
         return _join(*pieces, b"/>\n")

@@ -17,7 +17,7 @@ import pyarrow as pa
 from tickcore.errors import DataError, LimitError
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import from_name
-from tickesp.records import Fault, RecordBatch
+from tickesp.records import BadRecord, RecordBatch
 from tickesp.text.buffers import Texts, joined, matches
 from tickesp.text.reading import (
     MAX_RECORD_BYTES,
@@ -41,7 +41,7 @@ _TAGS_FOR_EACH_PARSER = 10_000
 _NOT_EMPTY = "the element is not empty. Give the columns as attributes, and end it with />"
 
 
-class _Element(NamedTuple):
+class _RecordElement(NamedTuple):
     order: int
     line: int
     text: bytes
@@ -111,8 +111,8 @@ class XmlReader:
         )
 
     def _read(self, tokens: list[bytes]) -> RecordBatch:
-        by_stream: dict[str, list[_Element]] = {}
-        faults = []
+        by_stream: dict[str, list[_RecordElement]] = {}
+        bad_records = []
         for token in tokens:
             if len(token) > MAX_RECORD_BYTES:
                 raise self._too_long()
@@ -124,21 +124,23 @@ class XmlReader:
             try:
                 name, attributes, is_closed = self._parser.parse(token)
             except ValueError as error:
-                faults.append(Fault(order, line, str(error), token))
+                bad_records.append(BadRecord(order, line, str(error), token))
                 continue
             if name in self.reading.schema and not is_closed:
-                faults.append(Fault(order, line, _NOT_EMPTY, token, name))
+                bad_records.append(BadRecord(order, line, _NOT_EMPTY, token, name))
             elif name in self.reading.schema:
                 if len(attributes) > 2 or not _is_marker(attributes):
-                    by_stream.setdefault(name, []).append(_Element(order, line, token, attributes))
+                    by_stream.setdefault(name, []).append(_RecordElement(order, line, token, attributes))
             elif attributes and (is_closed or _OPS in attributes) and not _is_marker(attributes):
-                faults.append(Fault(order, line, no_such("stream", name, self.reading.schema), token))
+                bad_records.append(
+                    BadRecord(order, line, no_such("stream", name, self.reading.schema), token)
+                )
             elif not is_closed:
                 self.reading.note(f"<{name[:40]}> is no stream, and is taken as a wrapper round the records")
         batches = [self._read_stream(name, elements) for name, elements in by_stream.items()]
         return RecordBatch.of(
             (part for batch in batches for part in batch.parts),
-            chain(faults, *(batch.faults for batch in batches)),
+            chain(bad_records, *(batch.bad_records for batch in batches)),
         )
 
     def _is_no_record(self, token: bytes, line: int) -> bool:
@@ -151,7 +153,7 @@ class XmlReader:
             )
         return False
 
-    def _read_stream(self, name: str, elements: list[_Element]) -> RecordBatch:
+    def _read_stream(self, name: str, elements: list[_RecordElement]) -> RecordBatch:
         table = self.reading.named_table(name)
         assert table is not None
         order, lines, texts, records = zip(*elements, strict=True)

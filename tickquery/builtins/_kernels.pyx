@@ -15,14 +15,14 @@ cdef enum:
 def run_starts(const int64_t[::1] codes):
     """The first row of each run, found by bisection. Equal codes must be adjacent."""
     starts = []
-    cdef Py_ssize_t count = codes.shape[0], start = 0, inside, outside, middle, fragment
+    cdef Py_ssize_t count = codes.shape[0], start = 0, inside, outside, middle, stride
     while start < count:
         starts.append(start)
-        inside, fragment = start, 1
-        while fragment < count - inside and codes[inside + fragment] == codes[start]:
-            inside += fragment
-            fragment *= 2
-        outside = inside + min(fragment, count - inside)
+        inside, stride = start, 1
+        while stride < count - inside and codes[inside + stride] == codes[start]:
+            inside += stride
+            stride *= 2
+        outside = inside + min(stride, count - inside)
         while outside - inside > 1:
             middle = inside + (outside - inside) // 2
             if codes[middle] == codes[start]:

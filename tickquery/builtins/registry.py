@@ -1,4 +1,4 @@
-"""The table of supported functions, each with the shape of what it does to rows."""
+"""The table of supported functions, each with its kind: what it does to rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from tickquery.errors import unsupported, wrong_length, wrong_type
 from tickquery.parse.ast import TABLE_LITERAL, Call, Const, Name, Node
 
 
-class Shape(Enum):
+class FunctionKind(Enum):
     ROW = auto()
     """Each row of the result depends on that row alone."""
     AGGREGATE = auto()
@@ -44,7 +44,7 @@ class Builtin:
     `kernel` is the form of an aggregate or running function that works on many groups at once.
     """
 
-    shape: Shape
+    kind: FunctionKind
     arity: int | None
     apply: Callable[..., Value]
     setting: int | None = None
@@ -52,25 +52,25 @@ class Builtin:
 
 
 def _row(verb: str, arity: int, kernel: Callable[..., Column]) -> Builtin:
-    return Builtin(Shape.ROW, arity, partial(itemwise, verb, kernel))
+    return Builtin(FunctionKind.ROW, arity, partial(itemwise, verb, kernel))
 
 
-def _on_one_group(verb: str, shape: Shape, kernel: Callable[..., Column], *values: Value) -> Value:
+def _on_one_group(verb: str, kind: FunctionKind, kernel: Callable[..., Column], *values: Value) -> Value:
     *others, value = values
     if isinstance(value, Dictionary) and not others:
-        inner = _on_one_group(verb, shape, kernel, value.values)
-        return inner if shape is Shape.AGGREGATE else Dictionary(value.keys, inner)
+        inner = _on_one_group(verb, kind, kernel, value.values)
+        return inner if kind is FunctionKind.AGGREGATE else Dictionary(value.keys, inner)
     if isinstance(value, Table) and not others:
-        results = [_on_one_group(verb, shape, kernel, column) for column in value.columns.values()]
+        results = [_on_one_group(verb, kind, kernel, column) for column in value.columns.values()]
         record = Dictionary(symbols(value.columns), collapsed(results))
-        return record if shape is Shape.AGGREGATE else lists.flip(record)
-    if isinstance(value, Atom) and (shape is Shape.RUNNING or verb in ("sum", "prd")):
+        return record if kind is FunctionKind.AGGREGATE else lists.flip(record)
+    if isinstance(value, Atom) and (kind is FunctionKind.RUNNING or verb in ("sum", "prd")):
         raise unsupported(f"{verb} of an atom")
     column = as_list(verb, value)
     if verb in ("any", "all") and isinstance(column, Nested | list) and len(column):
         tests = (casts.cast_value(symbol("boolean"), column[row]) for row in watched(range(len(column))))
         return reduce(FUNCTIONS["|" if verb == "any" else "&"].apply, tests)
-    if shape is Shape.RUNNING:
+    if kind is FunctionKind.RUNNING:
         return kernel(one_group(len(column)), *others, column)
     if verb == "wsum" and isinstance(others[0], Atom):
         return FUNCTIONS["sum"].apply(FUNCTIONS["*"].apply(others[0], column))
@@ -82,16 +82,16 @@ def _on_one_group(verb: str, shape: Shape, kernel: Callable[..., Column], *value
     return kernel(one_group(len(column)), *weights, column)[0]
 
 
-def _grouped(shape: Shape, arity: int, kernels: dict[str, Callable[..., Column]]) -> dict[str, Builtin]:
-    setting = 0 if shape is Shape.RUNNING and arity == 2 else None
+def _grouped(kind: FunctionKind, arity: int, kernels: dict[str, Callable[..., Column]]) -> dict[str, Builtin]:
+    setting = 0 if kind is FunctionKind.RUNNING and arity == 2 else None
     return {
-        verb: Builtin(shape, arity, partial(_on_one_group, verb, shape, kernel), setting, kernel)
+        verb: Builtin(kind, arity, partial(_on_one_group, verb, kind, kernel), setting, kernel)
         for verb, kernel in kernels.items()
     }
 
 
 def _whole(arity: int | None, functions: dict[str, Callable[..., Value]]) -> dict[str, Builtin]:
-    return {verb: Builtin(Shape.WHOLE, arity, function) for verb, function in functions.items()}
+    return {verb: Builtin(FunctionKind.WHOLE, arity, function) for verb, function in functions.items()}
 
 
 def _each_verb(function: Callable[..., Value], verbs: str) -> dict[str, Callable[..., Value]]:
@@ -240,18 +240,20 @@ _WHOLE_BINARY: dict[str, Callable[..., Value]] = {
 FUNCTIONS: dict[str, Builtin] = {
     **{verb: _row(verb, 1, kernel) for verb, kernel in _UNARY.items()},
     **{verb: _row(verb, 2, kernel) for verb, kernel in _BINARY.items()},
-    "?": Builtin(Shape.ROW, 3, comparison.choose),
-    "$": Builtin(Shape.ROW, 2, casts.cast_value, setting=0),
-    "in": Builtin(Shape.ROW, 2, comparison.is_in, setting=1),
-    "within": Builtin(Shape.ROW, 2, comparison.within, setting=1),
-    "like": Builtin(Shape.ROW, 2, comparison.like, setting=1),
-    "count": Builtin(Shape.AGGREGATE, 1, lambda value: long(lists.length(value)), kernel=aggregates.count),
-    "first": Builtin(Shape.AGGREGATE, 1, partial(lists.end, "first"), kernel=aggregates.first),
-    "last": Builtin(Shape.AGGREGATE, 1, partial(lists.end, "last"), kernel=aggregates.last),
-    **_grouped(Shape.AGGREGATE, 1, _AGGREGATES),
-    **_grouped(Shape.AGGREGATE, 2, _PAIR_AGGREGATES),
-    **_grouped(Shape.RUNNING, 1, _RUNNING),
-    **_grouped(Shape.RUNNING, 2, _MOVING),
+    "?": Builtin(FunctionKind.ROW, 3, comparison.choose),
+    "$": Builtin(FunctionKind.ROW, 2, casts.cast_value, setting=0),
+    "in": Builtin(FunctionKind.ROW, 2, comparison.is_in, setting=1),
+    "within": Builtin(FunctionKind.ROW, 2, comparison.within, setting=1),
+    "like": Builtin(FunctionKind.ROW, 2, comparison.like, setting=1),
+    "count": Builtin(
+        FunctionKind.AGGREGATE, 1, lambda value: long(lists.length(value)), kernel=aggregates.count
+    ),
+    "first": Builtin(FunctionKind.AGGREGATE, 1, partial(lists.end, "first"), kernel=aggregates.first),
+    "last": Builtin(FunctionKind.AGGREGATE, 1, partial(lists.end, "last"), kernel=aggregates.last),
+    **_grouped(FunctionKind.AGGREGATE, 1, _AGGREGATES),
+    **_grouped(FunctionKind.AGGREGATE, 2, _PAIR_AGGREGATES),
+    **_grouped(FunctionKind.RUNNING, 1, _RUNNING),
+    **_grouped(FunctionKind.RUNNING, 2, _MOVING),
     **_whole(1, _WHOLE_UNARY),
     **_whole(2, _WHOLE_BINARY),
     **_whole(3, _each_verb(joins.as_of, "aj aj0")),
@@ -287,7 +289,9 @@ def is_total(node: Node) -> bool:
     if not (isinstance(node, Call) and (builtin := builtin_of(node))):
         return False
     varying = [part for part in node.arguments if not isinstance(part, Const)]
-    return builtin.shape is Shape.AGGREGATE or (builtin.shape is Shape.ROW and all(map(is_total, varying)))
+    return builtin.kind is FunctionKind.AGGREGATE or (
+        builtin.kind is FunctionKind.ROW and all(map(is_total, varying))
+    )
 
 
 def is_rowwise(node: Node) -> bool:
@@ -302,7 +306,7 @@ def is_rowwise(node: Node) -> bool:
         ):
             return is_rowwise(at)
     builtin = builtin_of(node)
-    if not (isinstance(node, Call) and builtin and builtin.shape is Shape.ROW):
+    if not (isinstance(node, Call) and builtin and builtin.kind is FunctionKind.ROW):
         return False
     operands = list(node.arguments)
     if builtin.setting is not None:

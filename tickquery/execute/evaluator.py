@@ -212,19 +212,19 @@ class Evaluator:
             return self._query(
                 replace(query, template="exec", columns=(Phrase("x", COUNT_ROWS),), has_bare_column=True)
             )
-        return self._builtin(verb, [*others, self._query(query, pushdown.window_for(verb, others))])
+        return self._builtin(verb, [*others, self._query(query, pushdown.row_limit_for(verb, others))])
 
-    def _query(self, query: Query, window: int | None = None) -> Value:
-        return self._query_on(query, self.resolve(query.table), window)
+    def _query(self, query: Query, row_limit: int | None = None) -> Value:
+        return self._query_on(query, self.resolve(query.table), row_limit)
 
-    def _query_on(self, query: Query, table: Value | Stored, window: int | None = None) -> Value:
+    def _query_on(self, query: Query, table: Value | Stored, row_limit: int | None = None) -> Value:
         if isinstance(table, Atom) and table.qtype is QType.SYMBOL:
             if query.template in ("update", "delete"):
                 raise unsupported(f"{query.template} in place", "name the table without a backtick")
             table = self.message(table)
         if isinstance(table, Stored):
             query, table = self._for_its_dates(query, table)
-            result = run_stored(self._bound(query, column_names(table)), table, self.value, window)
+            result = run_stored(self._bound(query, column_names(table)), table, self.value, row_limit)
         else:
             result = run_template(self._bound(query, unkey(table, query.template).columns), table, self.value)
         return tabulated(result)

@@ -1,7 +1,7 @@
-"""Parses each shape of query once.
+"""Parses a query once, however often it comes with other literals.
 
 Clients repeat a query with other dates and syms, and parsing it can cost more than finding its rows.
-A shape is a query's text with a numbered symbol in the place of each literal.
+The cache's key is a query's text with a numbered symbol in the place of each literal.
 """
 
 import re
@@ -49,7 +49,7 @@ def _all_filled(phrases: Sequence[Phrase], literals: Sequence[Const]) -> tuple[P
 
 
 def parse_cached(text: str) -> Function:
-    """The same as `parse`, which is left to describe any fault."""
+    """The same as `parse`, which is left to describe any error."""
     if len(text) > _MAX_CHARACTERS:
         return parse(text)
     parts = _LITERAL.split(text)

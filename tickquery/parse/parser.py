@@ -1,4 +1,4 @@
-"""Query text to syntax."""
+"""Parses q-sql text into the nodes of `ast`, by the rules in grammar.lark."""
 
 import re
 from collections.abc import Sequence

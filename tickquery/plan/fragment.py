@@ -36,10 +36,10 @@ MERGES = {
 """The aggregates that can be taken block by block, each with the one that merges its results."""
 
 
-class Output(Enum):
+class FragmentOutput(Enum):
     ROWS = "rows"
     DISTINCT_ROWS = "distinct"
-    TOTALS = "totals"
+    PARTIAL_AGGREGATES = "totals"
     """Keys and aggregates in `MERGES`, with any number of rows for a key."""
 
 
@@ -47,7 +47,7 @@ class Output(Enum):
 class Fragment:
     """`date_clauses` and `syms` prune. A `window` asks for so many first rows, or last if negative."""
 
-    output: Output
+    output: FragmentOutput
     columns: tuple[Phrase, ...]
     by: tuple[Phrase, ...] = ()
     where: tuple[Node, ...] = ()
@@ -76,7 +76,7 @@ class SplitTable(ABC):
 
     @abstractmethod
     def run(self, fragment: Fragment, evaluate: Evaluate) -> list[Table]:
-        """What the step yields in each place, in row order."""
+        """What the fragment gives in each place, in row order."""
 
 
 Stored: TypeAlias = TableSource | SplitTable
@@ -159,16 +159,19 @@ def _evened(pieces: Iterable[Table]) -> Iterator[Table]:
         yield concat_tables(waiting)
 
 
-class _Run:
+class _FragmentRun:
     def __init__(self, fragment: Fragment, source: Stored, evaluate: Evaluate) -> None:
         self._fragment, self._source, self._evaluate = fragment, source, evaluate
         self._nodes = [*fragment.where, *fragment.outputs]
         self._names = names_in(self._nodes)
         self._is_numbered = ROW in self._names and uses_row_numbers(self._nodes)
         self._is_backwards = fragment.window is not None and fragment.window < 0
-        per_row = [*fragment.where, *(() if fragment.output is Output.TOTALS else fragment.outputs)]
+        per_row = [
+            *fragment.where,
+            *(() if fragment.output is FragmentOutput.PARTIAL_AGGREGATES else fragment.outputs),
+        ]
         self._needs_whole_partitions = not all(map(is_rowwise, per_row))
-        has_work = fragment.output is not Output.ROWS and not (
+        has_work = fragment.output is not FragmentOutput.ROWS and not (
             has_dates(source) and all(map(_is_free, fragment.outputs))
         )
         self._works_in_blocks = bool(has_work or fragment.where or fragment.window is not None)
@@ -205,20 +208,22 @@ class _Run:
     def _result(self, block: Table) -> Table:
         fragment, evaluate = self._fragment, self._evaluate
         rows = filtered(block, fragment.where, fragment.outputs, evaluate)
-        if fragment.output is Output.TOTALS:
+        if fragment.output is FragmentOutput.PARTIAL_AGGREGATES:
             keys = {phrase.name: for_each_row(phrase, rows, evaluate) for phrase in fragment.by}
             groups = group_roughly(list(keys.values())) if keys else _all_rows(rows)
-            return _totals(keys, fragment.columns, rows, groups, evaluate)
+            return _partial_aggregates(keys, fragment.columns, rows, groups, evaluate)
         result = selected(fragment.columns, rows, evaluate)
-        return _without_repeats(result) if fragment.output is Output.DISTINCT_ROWS else result
+        return _without_repeats(result) if fragment.output is FragmentOutput.DISTINCT_ROWS else result
 
-    def _windowed(self, source: TableSource, dates: Sequence[int | None], window: int) -> Iterator[Table]:
+    def _up_to_limit(
+        self, source: TableSource, dates: Sequence[int | None], row_limit: int
+    ) -> Iterator[Table]:
         """Reads from one end, and stops when it has enough."""
-        left = abs(window)
+        left = abs(row_limit)
         for date in dates[:: -1 if self._is_backwards else 1]:
             blocks = self._blocks(source, date)
             for block in reversed(list(blocks)) if self._is_backwards else blocks:
-                result = _window(self._result(block), -left if self._is_backwards else left)
+                result = _limited(self._result(block), -left if self._is_backwards else left)
                 yield result
                 if not (left := left - len(result)):
                     return
@@ -231,7 +236,7 @@ class _Run:
             else wanted_dates(source.dates, fragment.date_clauses, self._evaluate)
         )
         if fragment.window is not None:
-            return self._windowed(source, dates, fragment.window)
+            return self._up_to_limit(source, dates, fragment.window)
         blocks = (block for date in dates for block in self._blocks(source, date))
         is_worth_threads = (
             self._works_in_blocks and fragment.syms is None and not self._needs_whole_partitions
@@ -246,7 +251,7 @@ class _Run:
         if not parts:
             return self._result(self._completed(no_rows(self._source), 0))
         table = concat_tables(parts)
-        return table if self._fragment.window is None else _window(table, self._fragment.window)
+        return table if self._fragment.window is None else _limited(table, self._fragment.window)
 
 
 def _is_free(node: Node) -> bool:
@@ -262,15 +267,15 @@ def _all_rows(rows: Table) -> Groups:
     return Groups(None, one_group(len(rows))[: 2 if len(rows) else 1])
 
 
-def _window(table: Table, window: int) -> Table:
-    return table.take(slice(window) if window >= 0 else slice(window, None))
+def _limited(table: Table, row_limit: int) -> Table:
+    return table.take(slice(row_limit) if row_limit >= 0 else slice(row_limit, None))
 
 
 def _without_repeats(table: Table) -> Table:
     return table.take(distinct_rows(list(table.columns.values())))
 
 
-def _totals(
+def _partial_aggregates(
     keys: dict[str, Column], columns: Sequence[Phrase], rows: Table, groups: Groups, evaluate: Evaluate
 ) -> Table:
     grouped = GroupedRows(rows, groups, evaluate)
@@ -279,19 +284,21 @@ def _totals(
 
 
 def merge_of(partial: Phrase) -> Call:
-    """The expression that merges a column of `Output.TOTALS`."""
+    """The expression that merges a column of `FragmentOutput.PARTIAL_AGGREGATES`."""
     assert isinstance(partial.node, Call)
     return call(MERGES[str(partial.node.function)], Name(partial.name))
 
 
 def run_fragment(fragment: Fragment, source: Stored, evaluate: Evaluate) -> Table:
-    return _Run(fragment, source, evaluate).table()
+    return _FragmentRun(fragment, source, evaluate).table()
 
 
 def condensed(fragment: Fragment, table: Table, evaluate: Evaluate) -> Table:
-    """What a step yielded, with each key once: the least that can be sent to another process."""
-    if fragment.output is not Output.TOTALS:
-        return _without_repeats(table) if fragment.output is Output.DISTINCT_ROWS else table
+    """What a fragment gave, with each key once: the least that can be sent to another process."""
+    if fragment.output is not FragmentOutput.PARTIAL_AGGREGATES:
+        return _without_repeats(table) if fragment.output is FragmentOutput.DISTINCT_ROWS else table
     keys = table.select(phrase.name for phrase in fragment.by).columns
     merges = [Phrase(phrase.name, merge_of(phrase)) for phrase in fragment.columns]
-    return _totals(keys, merges, table, group(list(keys.values())) if keys else _all_rows(table), evaluate)
+    return _partial_aggregates(
+        keys, merges, table, group(list(keys.values())) if keys else _all_rows(table), evaluate
+    )

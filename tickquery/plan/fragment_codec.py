@@ -1,4 +1,4 @@
-"""A step as it travels from a gateway to a database: `(STEP; version; table; parts of the step...)`."""
+"""A fragment as it travels from a gateway to a database: `(STEP; version; table; its parts...)`."""
 
 from collections.abc import Mapping
 
@@ -9,19 +9,19 @@ from tickquery.builtins.operands import as_count, as_names
 from tickquery.builtins.registry import builtin_of
 from tickquery.builtins.tables import unknown_name
 from tickquery.parse.ast import Call
-from tickquery.plan.fragment import MERGES, Fragment, Output, Stored, condensed, run_fragment
+from tickquery.plan.fragment import MERGES, Fragment, FragmentOutput, Stored, condensed, run_fragment
 from tickquery.qsql.by_group import Evaluate
 from tickquery.qsql.functional_form import nodes_of, phrases_of, tree_dictionary, tree_of
 from tickquery.source import TableSource
 
-STEP = ".retick.step"
+FRAGMENT_CALL = ".retick.step"
 _VERSION = long(2)
 
 
 def fragment_message(table: TableSchema, fragment: Fragment, is_alone: bool) -> Value:
     """The database is to read its rows as `table` has them. If it alone is asked, its own types may stand."""
     return [
-        string(STEP),
+        string(FRAGMENT_CALL),
         _VERSION,
         symbol(table.name),
         symbol(fragment.output.value),
@@ -37,22 +37,28 @@ def fragment_message(table: TableSchema, fragment: Fragment, is_alone: bool) -> 
 
 
 def _read_fragment(message: list[Value]) -> Fragment:
-    if len(message) != 12 or message[1] != _VERSION or text_of(message[3]) not in [x.value for x in Output]:
-        raise QError(f"{STEP}: expected version {_VERSION.value}. Upgrade gateways and databases together.")
-    output, columns, by, where, date_clauses, syms, window = message[3:10]
+    if (
+        len(message) != 12
+        or message[1] != _VERSION
+        or text_of(message[3]) not in [x.value for x in FragmentOutput]
+    ):
+        raise QError(
+            f"{FRAGMENT_CALL}: expected version {_VERSION.value}. Upgrade gateways and databases together."
+        )
+    output, columns, by, where, date_clauses, syms, row_limit = message[3:10]
     fragment = Fragment(
-        Output(text_of(output)),
+        FragmentOutput(text_of(output)),
         phrases_of(columns),
         phrases_of(by),
         nodes_of(where),
         nodes_of(date_clauses),
-        None if syms == NIL else frozenset(symbols(as_names(STEP, syms)).names),
-        None if window == NIL else as_count(STEP, window),
+        None if syms == NIL else frozenset(symbols(as_names(FRAGMENT_CALL, syms)).names),
+        None if row_limit == NIL else as_count(FRAGMENT_CALL, row_limit),
     )
     nodes = [phrase.node for phrase in fragment.columns]
     can_merge = all(isinstance(node, Call) and builtin_of(node) and node.function in MERGES for node in nodes)
-    if not nodes or (fragment.output is Output.TOTALS and not can_merge):
-        raise QError(f"{STEP}: the columns are missing, or are totals that cannot be merged")
+    if not nodes or (fragment.output is FragmentOutput.PARTIAL_AGGREGATES and not can_merge):
+        raise QError(f"{FRAGMENT_CALL}: the columns are missing, or are totals that cannot be merged")
     return fragment
 
 

@@ -1,4 +1,4 @@
-"""Splits a bound query on a stored table into a step to run beside the data, and a query to finish it."""
+"""Splits a bound query on a stored table into a fragment to run beside the data, and a query to finish it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from tickcore.errors import QError
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Lambda, Symbols, Value, vector
 from tickquery.builtins import lists, tables
-from tickquery.builtins.registry import Shape, builtin_of, is_rowwise
+from tickquery.builtins.registry import FunctionKind, builtin_of, is_rowwise
 from tickquery.errors import unsupported
 from tickquery.parse.ast import (
     ROW,
@@ -27,7 +27,7 @@ from tickquery.plan.fragment import (
     COUNT_ROWS,
     MERGES,
     Fragment,
-    Output,
+    FragmentOutput,
     SplitTable,
     Stored,
     column_names,
@@ -45,13 +45,13 @@ _RATIOS = {"avg": ("float sum", "count present"), "wavg": ("sum products", "sum 
 
 
 def read_all(source: Stored, evaluate: Evaluate, date_clauses: tuple[Node, ...] = ()) -> Value:
-    fragment = Fragment(Output.ROWS, plain_phrases(column_names(source)), date_clauses=date_clauses)
+    fragment = Fragment(FragmentOutput.ROWS, plain_phrases(column_names(source)), date_clauses=date_clauses)
     table = run_fragment(fragment, source, evaluate)
     return tables.keyed(source.schema.column_names[: source.schema.key_count], table)
 
 
-def run_stored(query: Query, source: Stored, evaluate: Evaluate, window: int | None = None) -> Value:
-    """With a `window`, the result need hold only so many first rows, or last rows if it is negative."""
+def run_stored(query: Query, source: Stored, evaluate: Evaluate, row_limit: int | None = None) -> Value:
+    """With a `row_limit`, the result need hold only so many first rows, or last rows if it is negative."""
     if query.template in ("update", "delete"):
         return _run_on_copy(query, source, evaluate)
     if source.schema.key_count:
@@ -62,9 +62,9 @@ def run_stored(query: Query, source: Stored, evaluate: Evaluate, window: int | N
     scan, later = _filters(query, source, evaluate)
     is_partitioned = has_dates(source) and not isinstance(source, SplitTable) and query.template == "select"
     if not later and _is_per_row(query, is_partitioned):
-        return _run_per_row(scan, query, source, evaluate, window)
+        return _run_per_row(scan, query, source, evaluate, row_limit)
     rest = replace(query, where=later)
-    if not later and (plan := _totals_plan(scan, rest)):
+    if not later and (plan := _aggregation_plan(scan, rest)):
         fragment, finish = plan
     else:
         if is_partitioned and source.dates and _runs_across_dates(query):
@@ -124,7 +124,7 @@ def _split_dates(
 
 
 def _filters(query: Query, source: Stored, evaluate: Evaluate) -> tuple[Fragment, tuple[Node, ...]]:
-    """A step with the where clauses that can run beside the data, and those that must wait for all rows."""
+    """A fragment with the where clauses that can run beside the data, and those that need all the rows."""
     date_clauses, others = _split_dates(query.where, source, evaluate)
     is_numbered = not isinstance(source, SplitTable) and uses_row_numbers(query.expressions)
     can_pick_syms = not is_numbered and source.schema.has_syms
@@ -137,7 +137,7 @@ def _filters(query: Query, source: Stored, evaluate: Evaluate) -> tuple[Fragment
             where.append(clause)
     if not isinstance(source, SplitTable):
         where, clauses = where + clauses, []
-    return Fragment(Output.ROWS, (), (), tuple(where), date_clauses, syms), tuple(clauses)
+    return Fragment(FragmentOutput.ROWS, (), (), tuple(where), date_clauses, syms), tuple(clauses)
 
 
 def _syms_of(clause: Node) -> frozenset[bytes] | None:
@@ -151,13 +151,13 @@ def _syms_of(clause: Node) -> frozenset[bytes] | None:
     return None
 
 
-def _has(shape: Shape, nodes: Iterable[Node]) -> bool:
-    return any((builtin := builtin_of(node)) and builtin.shape is shape for node in walk(nodes))
+def _has(kind: FunctionKind, nodes: Iterable[Node]) -> bool:
+    return any((builtin := builtin_of(node)) and builtin.kind is kind for node in walk(nodes))
 
 
 def _is_reduced(node: Node) -> bool:
     calls = (part.function for part in walk([node]) if isinstance(part, Call))
-    return _has(Shape.AGGREGATE, [node]) or "distinct" in calls
+    return _has(FunctionKind.AGGREGATE, [node]) or "distinct" in calls
 
 
 def _is_per_row(query: Query, is_partitioned: bool) -> bool:
@@ -169,26 +169,28 @@ def _is_per_row(query: Query, is_partitioned: bool) -> bool:
 
 
 def _run_per_row(
-    scan: Fragment, query: Query, source: Stored, evaluate: Evaluate, window: int | None
+    scan: Fragment, query: Query, source: Stored, evaluate: Evaluate, row_limit: int | None
 ) -> Value:
     if isinstance(query.limit, Const):
-        window = window_of("select[n]", query.limit.value)
+        row_limit = row_limit_of("select[n]", query.limit.value)
     needs_every_row = query.order or query.is_distinct or query.template != "select"
-    output = Output.DISTINCT_ROWS if query.is_distinct else Output.ROWS
-    fragment = replace(scan, output=output, columns=query.columns, window=None if needs_every_row else window)
+    output = FragmentOutput.DISTINCT_ROWS if query.is_distinct else FragmentOutput.ROWS
+    fragment = replace(
+        scan, output=output, columns=query.columns, window=None if needs_every_row else row_limit
+    )
     rows = run_fragment(fragment, source, evaluate)
     if not (needs_every_row or query.limit):
         return rows
     return run_template(replace(query, columns=plain_phrases(rows.columns), where=()), rows, evaluate)
 
 
-def window_of(verb: str, limit: Value) -> int:
+def row_limit_of(verb: str, limit: Value) -> int:
     rows = lists.span(verb, limit)
-    window: int = rows.start if rows.stop is None else rows.stop
-    return window
+    row_limit: int = rows.start if rows.stop is None else rows.stop
+    return row_limit
 
 
-class _Totals:
+class _PartialAggregates:
     """Rewrites expressions over rows as expressions over partial aggregates."""
 
     def __init__(self) -> None:
@@ -205,7 +207,7 @@ class _Totals:
         builtin = builtin_of(node)
         if not isinstance(node, Call) or not builtin:
             return node if isinstance(node, Const) else None
-        if builtin.shape is Shape.AGGREGATE and all(map(is_rowwise, node.arguments)):
+        if builtin.kind is FunctionKind.AGGREGATE and all(map(is_rowwise, node.arguments)):
             if isinstance(node.function, str) and node.function in _RATIOS:
                 return call(
                     "%", *(self._merged(Call(verb, node.arguments)) for verb in _RATIOS[node.function])
@@ -215,18 +217,22 @@ class _Totals:
         return Call(node.function, tuple(arguments)) if len(arguments) == len(node.arguments) else None
 
 
-def _totals_plan(scan: Fragment, query: Query) -> tuple[Fragment, Query] | None:
-    totals = _Totals()
-    columns = [Phrase(phrase.name, node) for phrase in query.columns if (node := totals.rewrite(phrase.node))]
+def _aggregation_plan(scan: Fragment, query: Query) -> tuple[Fragment, Query] | None:
+    rewriter = _PartialAggregates()
+    columns = [
+        Phrase(phrase.name, node) for phrase in query.columns if (node := rewriter.rewrite(phrase.node))
+    ]
     if (
         len(columns) < len(query.columns)
-        or not totals.partials
+        or not rewriter.partials
         or not all(is_rowwise(x.node) for x in query.by)
     ):
         return None
     keys = tuple(Phrase(f"key {at}", phrase.node) for at, phrase in enumerate(query.by))
     by = tuple(Phrase(phrase.name, Name(key.name)) for phrase, key in zip(query.by, keys, strict=True))
-    fragment = replace(scan, output=Output.TOTALS, columns=tuple(totals.partials), by=keys)
+    fragment = replace(
+        scan, output=FragmentOutput.PARTIAL_AGGREGATES, columns=tuple(rewriter.partials), by=keys
+    )
     return fragment, replace(query, columns=tuple(columns), by=by)
 
 
@@ -247,7 +253,7 @@ def _gathering_fragment(scan: Fragment, query: Query, source: Stored) -> Fragmen
         and all(is_rowwise(phrase.node) for phrase in query.by)
         and all(_ignores_repeats(phrase.node) for phrase in query.columns)
     )
-    output = Output.DISTINCT_ROWS if is_distinct else Output.ROWS
+    output = FragmentOutput.DISTINCT_ROWS if is_distinct else FragmentOutput.ROWS
     return replace(scan, output=output, columns=plain_phrases(names or known[:1]))
 
 
@@ -258,7 +264,9 @@ def _runs_across_dates(query: Query) -> bool:
     if Name(DATE) in [phrase.node for phrase in query.by]:
         return False
     nodes = [phrase.node for phrase in query.columns if not isinstance(phrase.node, Const)]
-    return _has(Shape.RUNNING, nodes) or not all(is_rowwise(node) or _is_reduced(node) for node in nodes)
+    return _has(FunctionKind.RUNNING, nodes) or not all(
+        is_rowwise(node) or _is_reduced(node) for node in nodes
+    )
 
 
 def _refuse_many_dates(dates: Sequence[int]) -> None:

@@ -14,27 +14,27 @@ from tickquery.builtins.registry import apply_builtin
 from tickquery.errors import wrong_type
 from tickquery.parse.ast import Const, Name, Node, Phrase, Query, call, plain_phrases
 from tickquery.plan.fragment import COUNT_ROWS, Stored, column_names, has_dates, no_rows
-from tickquery.plan.planner import run_stored, window_of
+from tickquery.plan.planner import row_limit_of, run_stored
 from tickquery.qsql.by_group import Evaluate
 from tickquery.source import DATE
 
 _COUNT = (Phrase("x", COUNT_ROWS),)
 
 
-def window_for(verb: str, others: Sequence[Value | Stored]) -> int | None:
+def row_limit_for(verb: str, others: Sequence[Value | Stored]) -> int | None:
     """How many first rows of its last argument a function needs, or last rows if negative; None for all."""
     match verb, others:
         case "first" | "last", []:
             return 1 if verb == "first" else -1
         case "#", [Atom() as count] if count.qtype in INTEGERS:
-            return window_of(verb, count)
+            return row_limit_of(verb, count)
         case "sublist", [Atom() | Vector() as limit]:
-            return window_of(verb, limit)
+            return row_limit_of(verb, limit)
     return None
 
 
-def _rows(source: Stored, evaluate: Evaluate, window: int, where: tuple[Node, ...] = ()) -> Value:
-    return run_stored(Query("select", Const(NIL), where=where), source, evaluate, window)
+def _rows(source: Stored, evaluate: Evaluate, row_limit: int, where: tuple[Node, ...] = ()) -> Value:
+    return run_stored(Query("select", Const(NIL), where=where), source, evaluate, row_limit)
 
 
 def _indexed(source: Stored, rows: Value, evaluate: Evaluate) -> Value:
@@ -51,8 +51,8 @@ def _indexed(source: Stored, rows: Value, evaluate: Evaluate) -> Value:
     first, last = np.searchsorted(starts, [low, high], side="right") - 1
     where = (call("in", Name(DATE), Const(counts[DATE].take(slice(first, last + 1)))),) if by else ()
     head, tail = high + 1 - int(starts[first]), int(starts[last + 1]) - low
-    window, origin = (head, int(starts[first])) if head <= tail else (-tail, low)
-    return lists.index(_rows(source, evaluate, window, where), Vector(QType.LONG, rows.data - origin))
+    row_limit, origin = (head, int(starts[first])) if head <= tail else (-tail, low)
+    return lists.index(_rows(source, evaluate, row_limit, where), Vector(QType.LONG, rows.data - origin))
 
 
 def without_reading_all(verb: str, arguments: Sequence[Value | Stored], evaluate: Evaluate) -> Value | None:
@@ -75,5 +75,5 @@ def without_reading_all(verb: str, arguments: Sequence[Value | Stored], evaluate
         case "meta", []:
             has_lists = any(column.qtype is QType.LIST for column in source.schema.columns)
             return tables.meta(_rows(source, evaluate, -1) if has_lists else no_rows(source), source.schema)
-    window = window_for(verb, values)
-    return None if window is None else apply_builtin(verb, [*values, _rows(source, evaluate, window)])
+    row_limit = row_limit_for(verb, values)
+    return None if row_limit is None else apply_builtin(verb, [*values, _rows(source, evaluate, row_limit)])

@@ -24,7 +24,7 @@ from tickquery.builtins.operands import (
     repeated,
     watched,
 )
-from tickquery.builtins.registry import Builtin, Shape, builtin_of, is_rowwise
+from tickquery.builtins.registry import Builtin, FunctionKind, builtin_of, is_rowwise
 from tickquery.errors import unsupported
 from tickquery.parse.ast import Call, Const, Node, children
 
@@ -139,8 +139,12 @@ class GroupedRows:
             return None
         if builtin.kernel and len(varying) == len(operands) and all(each.is_list for each in varying):
             arguments = [part.items if isinstance(part, Each) else part for part in parts]
-            return Each(builtin.kernel(self._offsets, *arguments), is_list=builtin.shape is Shape.RUNNING)
-        if builtin.shape is not Shape.ROW or not all(isinstance(part, Each | Atom) for part in operands):
+            return Each(
+                builtin.kernel(self._offsets, *arguments), is_list=builtin.kind is FunctionKind.RUNNING
+            )
+        if builtin.kind is not FunctionKind.ROW or not all(
+            isinstance(part, Each | Atom) for part in operands
+        ):
             return None
         is_list = any(each.is_list for each in varying)
         if is_list and not all(each.is_list or each.is_flat for each in varying):
@@ -152,8 +156,8 @@ class GroupedRows:
         results = []
         for number in watched(range(self._group_count)):
             values = tuple(Const(self._of_group(part, number)) for part in parts)
-            fragment = (
+            call = (
                 Call(node.function, values) if isinstance(node.function, str) else Call(values[0], values[1:])
             )
-            results.append(self._evaluate(fragment, self._rows))
+            results.append(self._evaluate(call, self._rows))
         return Each(collapsed(results), is_list=False)

@@ -14,7 +14,7 @@ from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Table, string, symbol, symbols
 from tickcore.text.schema_file import format_schema, read_schema
 
-MISFIT = upd([*row(9)[:2], symbol("x"), row(9)[3]])
+MISTYPED = upd([*row(9)[:2], symbol("x"), row(9)[3]])
 
 
 def log_command(*arguments, expect=0):
@@ -26,7 +26,7 @@ def log_command(*arguments, expect=0):
 @pytest.fixture
 def damaged(tmp_path):
     (tmp_path / "sym.q").write_text(format_schema(SCHEMA))
-    (tmp_path / "log").write_bytes(HEADER + m(1) + m(2)[:27] + m(3) + MISFIT + m(4) + m(5)[:9])
+    (tmp_path / "log").write_bytes(HEADER + m(1) + m(2)[:27] + m(3) + MISTYPED + m(4) + m(5)[:9])
     return tmp_path / "log"
 
 
@@ -63,7 +63,7 @@ def test_repair_writes_a_clean_copy_and_keeps_the_rest(damaged):
     before, copy = damaged.read_bytes(), damaged.with_name("copy")
     log_command("repair", damaged, copy, "--schema", damaged.with_name("sym.q"), expect=3)
     assert copy.read_bytes() == HEADER + m(1) + m(3) + m(4)
-    assert copy.with_suffix(".rejects").read_bytes() == HEADER + MISFIT
+    assert copy.with_suffix(".rejects").read_bytes() == HEADER + MISTYPED
     assert copy.with_suffix(".damaged").read_bytes() == m(2)[:27] + m(5)[:9]
     with pytest.raises(UsageError, match="overwrites nothing"):
         log_command("repair", damaged, damaged)

@@ -62,12 +62,12 @@ def test_a_log_cut_at_every_offset_gives_its_whole_records_and_keeps_the_rest():
         assert replay(MemorySource(HEADER[:size])).kinds == [FindingKind.TORN_TAIL]
 
 
-@pytest.mark.parametrize("shape", RECORDS)
+@pytest.mark.parametrize("form", RECORDS)
 @pytest.mark.parametrize("block_rows", [13, 1000])
-def test_a_record_torn_at_any_offset_in_mid_log_swallows_nothing(shape, block_rows):
+def test_a_record_torn_at_any_offset_in_mid_log_swallows_nothing(form, block_rows):
     later = list(range(100, 110))
-    for size in range(1, len(RECORDS[shape])):
-        torn = RECORDS[shape][:size]
+    for size in range(1, len(RECORDS[form])):
+        torn = RECORDS[form][:size]
         found = replay(m(1) * 12 + torn + b"".join(map(m, later)), NEWS, block_rows=block_rows)
         assert found.sizes == [1] * 12 + later, size
         assert (len(found.tables["news"]), found.kinds, found.damaged) == (0, [FindingKind.DAMAGE], torn), (

@@ -10,7 +10,7 @@ from tickcore.coerce._buffers cimport ColumnBuffer, TableBuffer
 from tickcore.coerce._cells cimport put_item
 
 cdef enum:
-    MAX_STREAK = 128
+    MAX_BATCH_ROWS = 128
     MAX_VARYING = 16  # Symbol and string columns.
 
 
@@ -101,17 +101,17 @@ cdef inline int put_varying(
     return count
 
 
-cdef inline int fit_streak(
+cdef inline int append_row_batch(
     SymbolTable symbols, TableBuffer* table, const uint8_t* head, Py_ssize_t head_size,
     const uint8_t* p, Py_ssize_t* at, Py_ssize_t end, Py_ssize_t limit,
 ) noexcept nogil:
     """Append up to `limit` records whose bytes before the first value are `head`, and move `at` past them."""
-    cdef Py_ssize_t starts[MAX_STREAK + 1]
-    cdef Py_ssize_t cursors[MAX_STREAK]
+    cdef Py_ssize_t starts[MAX_BATCH_ROWS + 1]
+    cdef Py_ssize_t cursors[MAX_BATCH_ROWS]
     cdef Py_ssize_t shift = head_size
     cdef ColumnBuffer* column
     cdef uint8_t* out
-    cdef int place, count = min(limit, <Py_ssize_t>MAX_STREAK, table.capacity - table.row_count)
+    cdef int place, count = min(limit, <Py_ssize_t>MAX_BATCH_ROWS, table.capacity - table.row_count)
     if count <= 0:
         return 0
     count = find_starts(symbols, table, head, head_size, p, at[0], end, starts, count)

@@ -1,4 +1,4 @@
-"""Walks a buffer of records: fits the updates, notes what it cannot use, and stops at any doubt."""
+"""Walks a buffer of records: coerces the updates, notes what it cannot use, and stops at any doubt."""
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t
@@ -10,19 +10,19 @@ from tickcore.q._walk cimport (
     DICTIONARY, LIST, SHORT, SORTED_DICTIONARY, TABLE, VECTOR_HEAD, skip_value, text_end,
 )
 from tickcore.coerce._buffers cimport TableBuffer
-from tickcore.coerce._coerce cimport NAME_BYTES, Coercer, Misfit
+from tickcore.coerce._coerce cimport NAME_BYTES, Coercer, Rejection
 from tickcore.log.decode._frames cimport (
     LOOKAHEAD_BYTES, MAX_FUNCTION_BYTES, find_update, function_name, is_call, skip_callless, table_name_at,
 )
-from tickcore.coerce._shapes cimport column_length, count_rows, holds_dictionaries, holds_rows
-from tickcore.log.decode._row_batches cimport fit_streak
+from tickcore.coerce._update_forms cimport column_length, count_rows, holds_dictionaries, holds_rows
+from tickcore.log.decode._row_batches cimport append_row_batch
 
 cdef enum:
     MAX_NOTES = 1024
     MAX_TABLES = 10_000
-    LEAST_STREAK = 8
+    LEAST_PLAIN_ROWS = 8
 
-    # Reasons for a note, continuing those in _fit.pxd.
+    # Reasons for a note, continuing those in _coerce.pxd.
     NOT_AN_UPDATE = -20
     UNKNOWN_TABLE = -21
     PADDED = -22
@@ -58,7 +58,7 @@ cdef struct Note:
     int64_t start
     int64_t end
     int64_t record_count
-    Misfit misfit  # Its table is a tally's number, or -1.
+    Rejection rejection  # Its table is a tally's number, or -1.
 
 
 cdef struct Run:
@@ -83,8 +83,8 @@ cdef class Scanner:
     cdef Tally tallies[MAX_TABLES]
     cdef Note notes[MAX_NOTES]
     cdef int note_count
-    cdef int streak_table
-    cdef int64_t streak  # How many plain rows of that table came last.
+    cdef int plain_table
+    cdef int64_t plain_row_count  # How many plain rows of that table came last.
     cdef Run* runs
     cdef Py_ssize_t run_count, run_capacity
     cdef public bint keeps_order
@@ -107,34 +107,37 @@ cdef class Scanner:
         """
         cdef Py_ssize_t at = 0, end = len(data)
         cdef int stop = PAUSED
-        self.streak = 0
+        self.plain_row_count = 0
         with nogil:
             while at < end and self.rows_left > 0 and self.records_left > 0 and self.note_count < MAX_NOTES:
                 stop = self.step(&data[0], at, end, final, trusted)
                 if stop != PAUSED:
                     break
                 self.records_left -= 1
-                at = self.record_end if self.streak < LEAST_STREAK else self.follow_streak(&data[0], at, end)
+                if self.plain_row_count < LEAST_PLAIN_ROWS:
+                    at = self.record_end
+                else:
+                    at = self.take_row_batches(&data[0], at, end)
         if stop == NO_MEMORY:
             raise MemoryError
         return at, Stop(stop)
 
-    cdef Py_ssize_t follow_streak(self, const uint8_t* p, Py_ssize_t model, Py_ssize_t end) noexcept nogil:
-        """Take records like the last. A batch no longer than the streak wastes little if it fails."""
+    cdef Py_ssize_t take_row_batches(self, const uint8_t* p, Py_ssize_t model, Py_ssize_t end) noexcept nogil:
+        """Take records like the last. A batch no longer than those so far wastes little if it fails."""
         cdef Py_ssize_t at = self.record_end, count = 1
         cdef Py_ssize_t name = table_name_at(self.functions, p, model, end)
         cdef Py_ssize_t head_size = text_end(p, name, end) + VECTOR_HEAD - model
-        cdef TableBuffer* table = self.coercer.tables + self.tallies[self.streak_table].index
+        cdef TableBuffer* table = self.coercer.tables + self.tallies[self.plain_table].index
         while count:
-            count = min(self.streak, self.rows_left, self.records_left)
-            count = fit_streak(self.coercer.symbols, table, p + model, head_size, p, &at, end, count)
+            count = min(self.plain_row_count, self.rows_left, self.records_left)
+            count = append_row_batch(self.coercer.symbols, table, p + model, head_size, p, &at, end, count)
             if self.keeps_order:
                 self.runs[self.run_count - 1].row_count += count
-            self.count(self.streak_table, count, count)
-            self.streak += count
+            self.count(self.plain_table, count, count)
+            self.plain_row_count += count
             self.rows_left -= count
             self.records_left -= count
-        self.streak = 0
+        self.plain_row_count = 0
         return at
 
     cdef inline int step(
@@ -144,16 +147,16 @@ cdef class Scanner:
         cdef Py_ssize_t name = table_name_at(self.functions, p, at, end), data = -1, after = -1
         if name >= 0:
             data = find_text(self.table_names, p, name, end, &table)
-        # Fitting is also the quickest way past a record that is to be skipped.
+        # Coercing is also the quickest way past a record that is to be skipped.
         if table >= 0 and self.tallies[table].index >= 0:
             after = self.coercer.fit(self.tallies[table].index, p, data, end)
             if after == NO_MEMORY:
                 return NO_MEMORY
-        cdef bint fitted = after >= 0
-        cdef bint is_plain = fitted and self.coercer.is_plain_row and table == self.streak_table
-        self.streak = self.streak + 1 if is_plain else 0
-        self.streak_table = table
-        if not fitted:
+        cdef bint coerced = after >= 0
+        cdef bint is_plain = coerced and self.coercer.is_plain_row and table == self.plain_table
+        self.plain_row_count = self.plain_row_count + 1 if is_plain else 0
+        self.plain_table = table
+        if not coerced:
             if not (trusted or is_call(p, at, end)):
                 return BROKEN if end - at > VECTOR_HEAD else NEEDS_MORE
             after = skip_value(p, at, end, 0)
@@ -162,8 +165,8 @@ cdef class Scanner:
         self.record_end = after
         cdef int stop = PAUSED
         if not trusted:
-            stop = self.judge(p, at, after, end, self.soft_part(p, at) if fitted else -1, final)
-        if not fitted:
+            stop = self.judge(p, at, after, end, self.soft_part(p, at) if coerced else -1, final)
+        if not coerced:
             # A record that does not fit is in doubt even if the call inside it starts in a string.
             if not (stop or trusted) and find_update(self.functions, p, at + 1, after, end) >= 0:
                 return DOUBTFUL
@@ -174,7 +177,7 @@ cdef class Scanner:
         if self.tallies[table].action != KEEP:
             self.count(table, 1, self.coercer.row_count)
             self.coercer.drop_last()
-            self.streak = 0
+            self.plain_row_count = 0
             return PAUSED
         if self.coercer.padded:
             self.note(at, after, PADDED, table).found = self.coercer.given_count
@@ -235,13 +238,13 @@ cdef class Scanner:
         self, int table, const uint8_t* p, Py_ssize_t at, Py_ssize_t name, Py_ssize_t data, Py_ssize_t after,
         bint trusted,
     ) noexcept nogil:
-        """Account for a whole record that was not fitted."""
+        """Account for a whole record that was not coerced."""
         cdef Py_ssize_t start, length
-        cdef Misfit* misfit
+        cdef Rejection* rejection
         if name < 0:
-            misfit = self.note(at, after, NOT_AN_UPDATE, -1)
+            rejection = self.note(at, after, NOT_AN_UPDATE, -1)
             if is_call(p, at, after) and function_name(p, at, after, &start, &length) >= 0:
-                memcpy(misfit.name, p + start, min(length, <Py_ssize_t>NAME_BYTES))
+                memcpy(rejection.name, p + start, min(length, <Py_ssize_t>NAME_BYTES))
         elif table < 0:
             if self.table_names.count < MAX_TABLES and data - name <= MAX_FUNCTION_BYTES:
                 return NEW_TABLE
@@ -252,29 +255,29 @@ cdef class Scanner:
         elif self.tallies[table].action == ADOPT and names_columns(p, data, after):
             return NEW_TABLE
         else:
-            misfit = self.note(at, after, UNKNOWN_TABLE, table)
+            rejection = self.note(at, after, UNKNOWN_TABLE, table)
             if self.tallies[table].action == KEEP:
-                misfit[0] = self.coercer.misfit
-                misfit.table = table
+                rejection[0] = self.coercer.rejection
+                rejection.table = table
             # The tickerplant numbered every row that it logged, whether or not this schema takes it.
             self.count(table, 1, count_rows(p, data, after) if trusted else 0)
         self.merge_note()
         return PAUSED
 
-    cdef Misfit* note(self, Py_ssize_t start, Py_ssize_t end, int reason, int table) noexcept nogil:
+    cdef Rejection* note(self, Py_ssize_t start, Py_ssize_t end, int reason, int table) noexcept nogil:
         cdef Note* note = self.notes + self.note_count
         memset(note, 0, sizeof(Note))
         note.start, note.end, note.record_count = start, end, 1
-        note.misfit.reason, note.misfit.table = reason, table
+        note.rejection.reason, note.rejection.table = reason, table
         self.note_count += 1
-        return &note.misfit
+        return &note.rejection
 
     cdef void merge_note(self) noexcept nogil:
         if self.note_count < 2:
             return
         cdef Note* last = self.notes + self.note_count - 1
         cdef Note* before = last - 1
-        if before.end == last.start and not memcmp(&before.misfit, &last.misfit, sizeof(Misfit)):
+        if before.end == last.start and not memcmp(&before.rejection, &last.rejection, sizeof(Rejection)):
             before.end = last.end
             before.record_count += 1
             self.note_count -= 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tickcore.coerce._table_buffers import COLUMN_LIMIT
-from tickcore.coerce.updates import MISFIT, Columns, TableCoercer
+from tickcore.coerce.updates import REJECTION, Columns, TableCoercer
 from tickcore.errors import DataError, QError
 from tickcore.log.decode._scan import REASONS, Action, Scanner, Stop
 from tickcore.log.decode.blocks import Run, keep_rows, row_count_of
@@ -20,7 +20,7 @@ from tickcore.q.values import Array, Symbols, Table, from_name, offsets_of, to_n
 from tickcore.system.fs import Bytes
 from tickcore.text.display import printable
 
-_NOTE = np.dtype([("start", "<i8"), ("end", "<i8"), ("count", "<i8"), ("misfit", f"V{MISFIT.size}")])
+_NOTE = np.dtype([("start", "<i8"), ("end", "<i8"), ("count", "<i8"), ("rejection", f"V{REJECTION.size}")])
 _RUN = np.dtype([("table", "<i8"), ("sequence", "<i8"), ("count", "<i8")])
 
 
@@ -129,15 +129,15 @@ class Decoder:
         if not (encoded := self.scanner.take_notes()):
             return
         notes = np.frombuffer(encoded, _NOTE)
-        for first in sorted(np.unique(notes["misfit"], return_index=True)[1]):
-            like = notes[notes["misfit"] == notes["misfit"][first]]
-            kind, table, message = self._describe(notes["misfit"][first].tobytes())
+        for first in sorted(np.unique(notes["rejection"], return_index=True)[1]):
+            like = notes[notes["rejection"] == notes["rejection"][first]]
+            kind, table, message = self._describe(notes["rejection"][first].tobytes())
             record_count = int(like["count"].sum())
             self._rejected[table] += record_count * (kind is not FindingKind.PADDED)
             yield Note(kind, table, message, record_count, np.column_stack((like["start"], like["end"])))
 
-    def _describe(self, misfit: bytes) -> tuple[FindingKind, str | None, str]:
-        reason, number, place, found, name = MISFIT.unpack(misfit)
+    def _describe(self, rejection: bytes) -> tuple[FindingKind, str | None, str]:
+        reason, number, place, found, name = REJECTION.unpack(rejection)
         if number < 0:
             if REASONS[reason] == "unknown table":
                 return (
@@ -204,8 +204,8 @@ class Decoder:
         tables = {
             name: self.coercer.take_table(name) for name in filter(self.coercer.has_rows, self.coercer.schema)
         }
-        if faults := [note.message for note in self.take_notes()]:
-            raise DataError(faults[0])
+        if problems := [note.message for note in self.take_notes()]:
+            raise DataError(problems[0])
         if stop is not Stop.PAUSED:
             raise DataError("a record is malformed, or names a table that the schema lacks")
         return tables

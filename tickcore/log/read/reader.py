@@ -49,7 +49,7 @@ class LogReader:
         self._decoder = Decoder(schema, tables, syms, functions, adopt)
         self._tables = tables
         self._block_rows = block_rows
-        self._aside = aside or Quarantine()
+        self._quarantine = aside or Quarantine()
         self.schema = self._decoder.coercer.schema
         self.names = self._decoder.coercer.names
         self.findings: list[Finding] = []
@@ -81,22 +81,22 @@ class LogReader:
         size_bytes = source.size_bytes()
         with source.open() as stored:
             stream = Expanded(stored, source)
-            replay = LogPass(stream, sidecar, self._decoder, extent, self._aside, with_records)
+            log_pass = LogPass(stream, sidecar, self._decoder, extent, self._quarantine, with_records)
             try:
-                yield from replay.blocks(self._block_rows)
+                yield from log_pass.blocks(self._block_rows)
             finally:
-                self.findings += replay.scan.findings.tolist()
+                self.findings += log_pass.scan.findings.tolist()
         ranges = {
-            name: range(replay.starts.get(name, 0), end)
+            name: range(log_pass.starts.get(name, 0), end)
             for name, end in self._decoder.sequences().items()
-            if (name in sidecar.schema if sidecar else end > replay.starts.get(name, 0))
+            if (name in sidecar.schema if sidecar else end > log_pass.starts.get(name, 0))
         }
         self.logs.append(
             LogSummary(
                 source.name,
                 size_bytes,
-                replay.window.start,
-                replay.record_count,
+                log_pass.window.start,
+                log_pass.record_count,
                 sidecar,
                 ranges,
                 stream.digest,

@@ -23,7 +23,7 @@ class Scan:
     """`window.start` is how far it has come."""
 
     def __init__(
-        self, name: str, window: ReadWindow, decoder: Decoder, aside: Quarantine, keeps_bytes: bool
+        self, name: str, window: ReadWindow, decoder: Decoder, quarantine: Quarantine, keeps_bytes: bool
     ) -> None:
         self.name = name
         self.findings = FindingList()
@@ -32,7 +32,7 @@ class Scan:
         self._decoder = decoder
         self._scanner = decoder.scanner
         self._resync = Resync(window, decoder.scanner)
-        self._aside = aside
+        self._quarantine = quarantine
         self._keeps_bytes = keeps_bytes
         self._step_bytes = READ_BYTES
 
@@ -55,7 +55,7 @@ class Scan:
     def lose(self, end: int) -> None:
         """Set aside the bytes up to `end`."""
         data = self._window.view(self._window.start, end - self._window.start)
-        self._aside.keep_damaged(self.name, data)
+        self._quarantine.keep_damaged(self.name, data)
         self._window.start = end
 
     def steps(self, trusted: bool) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Scan:
             edges = np.sort(np.concatenate([[0, used], *rejected], axis=None)).tolist()
             pieces = [data[first:last] for first, last in pairwise(edges)]
             if rejected:
-                self._aside.keep_rejected(self.name, b"".join(pieces[1::2]))
+                self._quarantine.keep_rejected(self.name, b"".join(pieces[1::2]))
             if self._keeps_bytes:
                 self.pieces += (
                     Piece(start + edges[place], bytes(piece), place % 2 == 1)
@@ -155,7 +155,7 @@ class Scan:
         data = self._window.view(start, end - start)
         if data[: len(_EMPTY_LIST)] == _EMPTY_LIST or not (count := count_values(data)):
             return False
-        self._aside.keep_rejected(self.name, data)
+        self._quarantine.keep_rejected(self.name, data)
         self.report(FindingKind.REJECTED, start, end, "not a call of an update function", count)
         self.pieces += [Piece(start, bytes(data), True)] * self._keeps_bytes
         self._scanner.records_left -= count

@@ -39,11 +39,11 @@ class LogPass:
         sidecar: Sidecar | None,
         decoder: Decoder,
         extent: Extent,
-        aside: Quarantine,
+        quarantine: Quarantine,
         keeps_bytes: bool,
     ) -> None:
         self.window = ReadWindow(stream)
-        self.scan = Scan(stream.name, self.window, decoder, aside, keeps_bytes)
+        self.scan = Scan(stream.name, self.window, decoder, quarantine, keeps_bytes)
         self.record_count = 0
         self._stream = stream
         self._sidecar = sidecar

@@ -30,7 +30,7 @@ class Inspection:
 
 
 @dataclass(frozen=True)
-class Record:
+class ListedRecord:
     number: int
     """From 0, among the whole records."""
     offset_bytes: int
@@ -43,13 +43,13 @@ class _Unchecked(FileSource):
 
 
 def _reader(
-    source: LogSource, schema: Schema | None, functions: Collection[str], aside: Quarantine
+    source: LogSource, schema: Schema | None, functions: Collection[str], quarantine: Quarantine
 ) -> LogReader:
     """With no schema from anywhere, every update passes."""
     if schema is None:
         with suppress(DataError):  # The reader reports a damaged sidecar.
             schema = schema_of([source])
-    return LogReader(schema or {}, None if schema else (), functions=functions, aside=aside)
+    return LogReader(schema or {}, None if schema else (), functions=functions, aside=quarantine)
 
 
 def _outcome(reader: LogReader, kept: list[Path]) -> Inspection:
@@ -79,14 +79,14 @@ def repair_log(
     fs.ensure_folder(copy.parent)
     with (
         fs.drafting(copy, copy.with_name(f"{copy.name}.draft")) as file,
-        closing(QuarantineFolder(copy.parent, fs, copy.name)) as aside,
+        closing(QuarantineFolder(copy.parent, fs, copy.name)) as quarantine,
     ):
         file.append(HEADER)
-        reader = _reader(source, schema, functions, aside)
+        reader = _reader(source, schema, functions, quarantine)
         for block in reader.blocks(source, with_records=True):
             file.append(block.records)
     fs.sync_folder(copy.parent)
-    return _outcome(reader, aside.paths)
+    return _outcome(reader, quarantine.paths)
 
 
 class Listing:
@@ -105,7 +105,7 @@ class Listing:
             number += block.record_count
         self.findings = reader.findings
 
-    def records(self, first: int, count: int) -> Iterator[Record]:
+    def records(self, first: int, count: int) -> Iterator[ListedRecord]:
         for number, block in self._blocks(first + count):
             if number + block.record_count > first:
                 spans = (
@@ -114,9 +114,9 @@ class Listing:
                     for offset, data in split_records(piece.data)
                 )
                 wanted = islice(enumerate(spans, number), max(first - number, 0), first + count - number)
-                yield from (Record(place, offset, bytes(data)) for place, (offset, data) in wanted)
+                yield from (ListedRecord(place, offset, bytes(data)) for place, (offset, data) in wanted)
 
-    def last_records(self, count: int) -> Iterator[Record]:
+    def last_records(self, count: int) -> Iterator[ListedRecord]:
         total = sum(block.record_count for _, block in self._blocks(None))
         # One more than there are, so that the reader goes on to the log's end and reports on it.
         return self.records(max(total - count, 0), min(count, total) + 1)

@@ -14,7 +14,7 @@ import numpy as np
 from tickesp.iqloader.layout import ColumnKind
 
 Fits: TypeAlias = Callable[[str], bool]
-"""Whether a column keeps a value, which is spelt as in an intermediate file."""
+"""Whether a column keeps a value, which is written as in an intermediate file."""
 
 _WHOLE = {ColumnKind.SHORT, ColumnKind.INT, ColumnKind.LONG}
 _FLOATS = {ColumnKind.REAL, ColumnKind.FLOAT}

@@ -26,7 +26,7 @@ from tickesp import odbc
 from tickesp.playback.sources.logs import checked_batch, from_logged
 from tickesp.playback.sources.source import BATCH_ROWS
 from tickesp.records import RecordBatch
-from tickesp.text.header import FieldMap, fit_of, plan_by_name
+from tickesp.text.header import FieldMap, header_score, plan_by_name
 from tickesp.text.reading import RawRecords, Reading, typed_batch
 
 _FETCH_ROWS = 8192
@@ -41,7 +41,7 @@ holds 64 bits, or any other value, where its driver gives 32."""
 
 
 def _plan(names: Sequence[str], table: TableSchema, reading: Reading) -> FieldMap:
-    if len(names) == len(table.columns) and not fit_of(names, table):
+    if len(names) == len(table.columns) and not header_score(names, table):
         reading.note(f"the result's columns are not named as those of {table.name}, and are taken in order")
         names = table.column_names
     return plan_by_name(names, table, reading, f"the result of the {reading.source_name} query")
@@ -151,12 +151,12 @@ def kdb_batches(address: Address, query: str, reading: Reading) -> Iterator[Reco
         else nulls(column.qtype, len(result))
         for column in table.as_logged().columns
     }
-    fitter = TableCoercer({table.name: table})
+    coercer = TableCoercer({table.name: table})
     try:
-        fitter.add(table.name, wire.encode(Table(whole)))
+        coercer.add(table.name, wire.encode(Table(whole)))
     except DataError as error:
         raise DataError(f"the result of the kdb query does not fit: {error}. Cast it in the query.") from None
-    rows = fitter.take_table(table.name)
+    rows = coercer.take_table(table.name)
     dates = None if plan.date_field is None else columns[plan.date_field]
     if dates is not None:
         reading.note_dropped_date(table)

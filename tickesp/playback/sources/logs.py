@@ -21,7 +21,7 @@ from tickcore.q.qtypes import QType
 from tickcore.q.schema import OP_COLUMN, TableSchema
 from tickcore.q.values import Array, Table, Vector
 from tickcore.system.threads import read_ahead
-from tickesp.playback.rejects import faults_of, unused_path
+from tickesp.playback.rejects import as_bad_records, unused_path
 from tickesp.playback.sources.source import BATCH_ROWS, Source
 from tickesp.recording import Arrivals
 from tickesp.records import RecordBatch, Records
@@ -60,31 +60,33 @@ def from_logged(rows: Table, table: TableSchema, places: Array, shines_through: 
 
 
 def checked_batch(parts: list[Records]) -> RecordBatch:
-    good, faults = [], []
+    good, bad_records = [], []
     for part in parts:
         is_known = np.isin(part.ops, list(OPCODES))
         if not is_known.all():
-            faults += faults_of(part, np.flatnonzero(~is_known), "op is not one of i, u, p, d and s")
+            bad_records += as_bad_records(
+                part, np.flatnonzero(~is_known), "op is not one of i, u, p, d and s"
+            )
             part = part.take(np.flatnonzero(is_known))
         good.append(part)
-    return RecordBatch.of(good, faults)
+    return RecordBatch.of(good, bad_records)
 
 
 def log_source(path: Path, reading: Reading, reject_path: Path, arrivals: Arrivals | None) -> Source:
     findings: list[str] = []
-    aside = QuarantineFolder(unused_path(reject_path.with_suffix(".aside")))
-    reader = LogReader(reading.schema, block_rows=BATCH_ROWS, aside=aside)
+    quarantine = QuarantineFolder(unused_path(reject_path.with_suffix(".aside")))
+    reader = LogReader(reading.schema, block_rows=BATCH_ROWS, aside=quarantine)
 
     def batches() -> Iterator[RecordBatch]:
         try:
             yield from _read(reader, path, reading, arrivals)
         finally:
-            aside.close()
+            quarantine.close()
         findings.extend(str(finding) for finding in reader.findings if _is_a_loss(finding, reading))
         for finding in findings:
             _log.warning("%s.", finding)
-        if aside.paths:
-            _log.warning("What could not be read is in %s.", " and ".join(map(str, aside.paths)))
+        if quarantine.paths:
+            _log.warning("What could not be read is in %s.", " and ".join(map(str, quarantine.paths)))
 
     return Source(str(path), read_ahead(batches(), 2), is_recorded=bool(arrivals), findings=findings)
 

@@ -1,4 +1,5 @@
-# What the shape of an update's data says, with no schema to go by. `skip_value` must have passed the data.
+# Whether an update is a row, columns, rows or dictionaries, with no schema to go by.
+# `skip_value` must have passed the data.
 
 from libc.stdint cimport uint8_t
 

@@ -42,7 +42,7 @@ def keyed(size):
     return Dictionary(symbols(NAMES), row(size))
 
 
-SHAPES = {
+UPDATE_FORMS = {
     "columns": columns(1, 2),
     "lists of atoms": [list(column) for column in columns(1, 2)],
     "table": named(1, 2),
@@ -58,27 +58,29 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_of_update_gives_the_same_rows(shape):
-    found = replay(upd(SHAPES[shape]) + m(3) + upd(Dictionary(symbols(NAMES[::-1]), row(4)[::-1])) + upd([]))
+@pytest.mark.parametrize("form", UPDATE_FORMS)
+def test_every_form_of_update_gives_the_same_rows(form):
+    found = replay(
+        upd(UPDATE_FORMS[form]) + m(3) + upd(Dictionary(symbols(NAMES[::-1]), row(4)[::-1])) + upd([])
+    )
     assert found.tables["trade"] == named(1, 2, 3, 4)
     assert not found.findings
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("form", UPDATE_FORMS)
 @pytest.mark.parametrize(
     ("schema", "options"),
     [(SCHEMA, {}), (SCHEMA, {"syms": [b"B"]}), (SCHEMA, {"tables": ()}), ({}, {"tables": ()})],
 )
-def test_every_shape_is_counted_alike_whether_kept_filtered_or_skipped(shape, schema, options):
-    found = replay(upd(SHAPES[shape]) * 3 + m(3), schema, block_rows=3, **options)
+def test_every_form_is_counted_alike_whether_kept_filtered_or_skipped(form, schema, options):
+    found = replay(upd(UPDATE_FORMS[form]) * 3 + m(3), schema, block_rows=3, **options)
     assert found.reader.counts["trade"] == Counts(records=4, rejected_records=0, logged_rows=7)
     assert found.reader.logs[0].ranges == {"trade": range(7)}
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_drafted_schema_fits_every_shape(tmp_path, shape):
-    (tmp_path / "log").write_bytes(HEADER + upd(SHAPES[shape]))
+@pytest.mark.parametrize("form", UPDATE_FORMS)
+def test_the_drafted_schema_fits_every_form(tmp_path, form):
+    (tmp_path / "log").write_bytes(HEADER + upd(UPDATE_FORMS[form]))
     draft = draft_schema([tmp_path / "log"])
     assert sorted(draft.schema["trade"].qtypes.values()) == sorted(TRADE.qtypes.values())
     assert not draft.findings
@@ -95,9 +97,9 @@ def test_a_list_of_dictionaries_names_the_columns_of_a_new_table():
     assert (found.reader.schema, found.sizes) == (SCHEMA, [QType.LONG.null, 2])
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_record_torn_anywhere_gives_no_rows_and_takes_none_from_the_next(shape):
-    record = upd(SHAPES[shape])
+@pytest.mark.parametrize("form", UPDATE_FORMS)
+def test_a_record_torn_anywhere_gives_no_rows_and_takes_none_from_the_next(form):
+    record = upd(UPDATE_FORMS[form])
     for length in range(1, len(record)):
         assert replay(m(7) + record[:length] + m(8) + m(9)).sizes == [7, 8, 9], length
 
@@ -162,7 +164,7 @@ def test_the_function_may_be_a_symbol_a_string_or_one_named_by_the_user():
 
 
 @pytest.mark.parametrize("odd_one", [0, 9, 17, 150, 299])
-def test_a_long_streak_of_rows_is_read_like_single_ones_whatever_breaks_it(odd_one):
+def test_a_long_run_of_rows_is_read_like_single_ones_whatever_breaks_it(odd_one):
     types = {"a": "short", "sym": "symbol", "text": "list", "b": "int", "c": "char", "d": "symbol"}
     schema = {"t": table_schema("t", **types)}
 
@@ -187,12 +189,12 @@ def test_a_row_of_like_atoms_arrives_as_a_vector():
 
 @settings(max_examples=60)
 @given(strategies.tables(), st.data())
-def test_any_table_in_any_shape_comes_out_as_the_reference_reads_it(table, data):
+def test_any_table_in_any_form_comes_out_as_the_reference_reads_it(table, data):
     schema = {"t": TableSchema.of("t", table)}
-    shapes = [table, list(table.columns.values())]
+    forms = [table, list(table.columns.values())]
     if any(isinstance(column, Vector | Symbols) for column in table.columns.values()):
-        shapes += map(list, zip(*table.columns.values(), strict=True))
-    log = b"".join(upd(shape, "t") for shape in data.draw(st.lists(st.sampled_from(shapes), max_size=4)))
+        forms += map(list, zip(*table.columns.values(), strict=True))
+    log = b"".join(upd(form, "t") for form in data.draw(st.lists(st.sampled_from(forms), max_size=4)))
     found = replay(log, schema, block_rows=3)
     assert found.tables == reference_tables(HEADER + log, schema)
     assert not found.findings
