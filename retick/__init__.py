@@ -1,6 +1,10 @@
 """Retick's Python API: `open` a database, `open_log`, `recover`, or `connect` to a running process.
 
-Each name loads its libraries when first used, so the command line does not pay for them.
+The names live in `api`. Each loads its libraries when first used, so the command line does not pay for them.
+
+This is the top package: it puts the others together, and none of them imports it. `cli` is the `retick`
+command. `processes` maps a parameter file's template to the process that it runs, `supervisor` starts and
+stops a system of those, and `demo` plays a generated day through one.
 """
 
 import importlib
