@@ -233,8 +233,8 @@ def test_rows_that_the_tickerplant_lost_are_reported_and_a_window_is_put_right(d
 
 def test_a_batch_run_gives_up_on_a_tickerplant_that_has_gone(tmp_path, monkeypatch):
     with tickerplant_thread(tmp_path / "tp", SCHEMA_TEXT) as tp:
-        described = loader.Server((tp.address,)).describe()
-    monkeypatch.setattr(loader.Server, "describe", lambda _: described)
+        described = loader.EspServer((tp.address,)).describe()
+    monkeypatch.setattr(loader.EspServer, "describe", lambda _: described)
     with pytest.raises(PeerError, match="raise -W"):
         sqlite_warehouse(tmp_path, "<DuckDB file='x.duckdb'/>").archive(tp, "trade", wait_s=0)
 
