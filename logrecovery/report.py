@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import errno
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tickcore.errors import ExitCode
+from tickcore.errors import ExitCode, RetickError, describe_os_error
 from tickcore.q.qtypes import date_name
 from tickcore.system.versioned_json import StoredFormat
 from tickcore.text.display import printable
@@ -59,7 +60,7 @@ class DayReport:
         return ExitCode.SET_ASIDE if self.problems else ExitCode.CLEAN
 
     @property
-    def published(self) -> bool:
+    def is_written(self) -> bool:
         return self.folder is not None
 
     @contextmanager
@@ -113,6 +114,24 @@ class DayReport:
         }
 
 
+@contextmanager
+def reporting(report: DayReport) -> Iterator[None]:
+    """Makes a day's failure part of its report, so that other days go on."""
+    try:
+        yield
+    except RetickError as error:
+        report.error = str(error)
+    except MemoryError:
+        report.error = "out of memory. Lower --block-size (blockSize), and run this again."
+    except OSError as error:
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+        report.error = f"{describe_os_error(error)}. {remedy}, and run this again."
+    if report.error:
+        report.error = f"{report.step or 'start'}: {report.error}"
+        report.tables.clear()
+        report.is_finished = False
+
+
 @dataclass
 class Report:
     days: list[DayReport] = field(default_factory=list)
@@ -124,8 +143,8 @@ class Report:
         return next((code for code in (ExitCode.FAILED, ExitCode.SET_ASIDE) if code in codes), ExitCode.CLEAN)
 
     @property
-    def published(self) -> bool:
-        return any(day.published for day in self.days)
+    def is_written(self) -> bool:
+        return any(day.is_written for day in self.days)
 
     def text(self) -> str:
         return "\n".join(printable(line) for day in self.days for line in day.lines())

@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict, dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from hdb.format.splay import examine
 from tickcore.log.sequences import UNNAMED, Span, Spans, extents, row_count_in, spans_from_json
@@ -31,18 +34,42 @@ class SourceLog:
     history: str = UNNAMED
 
 
+class DayState(IntEnum):
+    """How far a day had got when it was saved. Further states compare greater."""
+
+    OPEN = 0
+    """Its logs may still grow."""
+    ENDED = 1
+    """The day is over, but one of its logs is missing or was never sealed."""
+    FINISHED = 2
+    """The day is over and every log was read, so no more rows are expected."""
+
+
+class RecoveryNotes(msgspec.Struct, frozen=True):
+    """What a recovery knew of the whole day. A later one decides from it whether there is more to save."""
+
+    has_ended: bool
+    open_logs: tuple[str, ...]
+    """The logs that their tickerplant had not sealed."""
+    tables: tuple[str, ...]
+    """All the tables that it saved."""
+    table_filter: tuple[str, ...]
+    """The tables that it was limited to, if any. On disk this is `filters.tables`."""
+
+
 @dataclass(frozen=True)
 class Origin:
-    """`syms` is the sym filter, if any. `is_complete` is false if a hook or damage may have kept rows out."""
+    """What one table of one date was made from. `syms` is the sym filter, if any."""
 
     logs: tuple[SourceLog, ...] = ()
     spans: Spans = ()
     """The logged rows that it was made from. Empty if the logs did not number them."""
-    filters: dict[str, Any] = field(default_factory=dict)
-    hooks: dict[str, Any] = field(default_factory=dict)
+    hooks: dict[str, str] = field(default_factory=dict)
     is_finished: bool = False
     is_complete: bool = True
-    notes: dict[str, Any] = field(default_factory=dict)
+    """Of this table, whatever the state of its day: false if a hook or damage may have kept rows out."""
+    notes: RecoveryNotes | None = None
+    """None for a table that no end-of-day recovery wrote, such as an intraday one."""
     syms: tuple[str, ...] = ()
     lost_count: int = 0
     """How many rows of `spans` could not be read from the logs."""
@@ -50,22 +77,45 @@ class Origin:
     """As declared: an untyped column may have been saved as a vector."""
 
     @property
+    def day_state(self) -> DayState:
+        if self.is_finished:
+            return DayState.FINISHED
+        return DayState.ENDED if self.notes and self.notes.has_ended else DayState.OPEN
+
+    @property
     def missing_count(self) -> int:
         """The rows that the sequence numbers show it to lack: those lost, and those of missing logs."""
         return self.lost_count + row_count_in(extents(self.spans)) - row_count_in(self.spans)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"schema": self.schema and self.schema.to_json()}
+        notes = msgspec.to_builtins(self.notes) if self.notes else {}
+        return {
+            "logs": tuple(map(asdict, self.logs)),
+            "spans": self.spans,
+            "filters": {"tables": notes.pop("table_filter")} if notes else {},
+            "hooks": self.hooks,
+            "is_finished": self.is_finished,
+            "is_complete": self.is_complete,
+            "notes": notes,
+            "syms": self.syms,
+            "lost_count": self.lost_count,
+            "schema": self.schema and self.schema.to_json(),
+        }
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Origin:
-        converted: dict[str, Any] = {
-            "logs": tuple(SourceLog(**log) for log in document["logs"]),
-            "spans": spans_from_json(document["spans"]),
-            "syms": tuple(document["syms"]),
-            "schema": document["schema"] and TableSchema.from_json(document["schema"]),
-        }
-        return cls(**document | converted)
+        notes = document["notes"] and document["notes"] | {"table_filter": document["filters"]["tables"]}
+        return cls(
+            logs=tuple(SourceLog(**log) for log in document["logs"]),
+            spans=spans_from_json(document["spans"]),
+            hooks=document["hooks"],
+            is_finished=document["is_finished"],
+            is_complete=document["is_complete"],
+            notes=msgspec.convert(notes, RecoveryNotes) if notes else None,
+            syms=tuple(document["syms"]),
+            lost_count=document["lost_count"],
+            schema=document["schema"] and TableSchema.from_json(document["schema"]),
+        )
 
 
 def spans_of_version_1(sequence: list[int] | None) -> Spans:

@@ -28,7 +28,7 @@ _CANNOT_LINK = (errno.EPERM, errno.EMLINK, errno.ENOTSUP)
 
 
 @dataclass
-class Published:
+class SwapReport:
     folder: Path
     displaced: Path | None = None
     filled: list[str] = field(default_factory=list)
@@ -118,14 +118,14 @@ class Stage:
     def discard(self, name: str) -> None:
         self._fs.remove(self._tables.pop(name).folder)
 
-    def publish(self, origins: Mapping[str, Origin]) -> Published:
+    def swap_in(self, origins: Mapping[str, Origin]) -> SwapReport:
         """Make the staged tables live, all at once. `origins` may also cover tables that stay as they are."""
         assert all(table.is_finished for table in self._tables.values())
         self._fs.remove(self.scratch)
         records = {name: each for name, each in self._manifest.records().items() if name not in self._tables}
         for name, origin in origins.items():
             records[name] = record_of(origin, (self._staged if name in self._tables else self.folder) / name)
-        done = Published(self.folder)
+        done = SwapReport(self.folder)
         # Filling adds tables to any date, so it may not overlap another date's swap.
         with hold_lock(self._fs, self._root, "publish"):
             if self._tables:
@@ -144,7 +144,7 @@ class Stage:
     def _filler(self) -> Filler:
         return Filler(self._fs, self._partitions())
 
-    def _swap(self, records: dict[str, object], done: Published) -> None:
+    def _swap(self, records: dict[str, object], done: SwapReport) -> None:
         live = self.folder.resolve()
         if live.exists():
             require_movable(live)
@@ -187,7 +187,7 @@ class Stage:
             # The working folder has what any new folder here would have.
             permissions.follow(self._staged, partitions[0] if partitions else self._work)
 
-    def _tidy(self, done: Published) -> None:
+    def _tidy(self, done: SwapReport) -> None:
         """This comes last: until it is done, the manifest shows that the date needs another run."""
         self._needs_only_tidying = True
         try:

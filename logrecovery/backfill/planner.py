@@ -1,7 +1,7 @@
 """Recovers many days at once, into the HDB that recovering them one by one would make.
 
 Days replay in any order. Then each takes its turn, in date order, to add its symbols to `sym`, and after
-that they are written and published in any order again.
+that they are written down in any order again.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from threading import Event
 from hdb.format.splay import State
 from hdb.write.partition_swap import hold_lock
 from logrecovery.backfill.workers import Workers
-from logrecovery.eod.recovery import Recovery, reporting
-from logrecovery.eod.writedown import Replayed
+from logrecovery.eod.recovery import Recovery
+from logrecovery.eod.replay_day import ReplayedDay
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
 from logrecovery.replay.discovery import DayLogs
-from logrecovery.report import DayReport, Report
+from logrecovery.report import DayReport, Report, reporting
 from tickcore.errors import RetickError
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import Schema
@@ -33,24 +33,24 @@ from tickcore.q.schema import Schema
 class BackfillPlan:
     """`skipped` days are in the HDB already, and `open` ones have not ended."""
 
-    due: list[DayLogs] = field(default_factory=list)
+    to_recover: list[DayLogs] = field(default_factory=list)
     skipped: list[datetime.date] = field(default_factory=list)
     open: list[datetime.date] = field(default_factory=list)
     failed: list[DayReport] = field(default_factory=list)
 
 
 def plan_backfill(recovery: Recovery, first: datetime.date, last: datetime.date) -> BackfillPlan:
-    days = [day for day in recovery.watched_days() if first <= day.date <= last]
+    days = [day for day in recovery.finder.dated_days() if first <= day.date <= last]
     if not days:
         raise RetickError(f"{recovery.parameters.log_directory} has no logs with those dates in their names.")
     plan = BackfillPlan()
     for day in days:
         report = DayReport(day.date)
         with reporting(report):
-            if not day.has_ended(recovery.today()):
+            if not day.has_ended(recovery.finder.today()):
                 plan.open.append(day.date)
-            elif recovery.is_due(day):
-                plan.due.append(day)
+            elif recovery.needs_recovery(day):
+                plan.to_recover.append(day)
             else:
                 plan.skipped.append(day.date)
         if report.error:
@@ -58,21 +58,29 @@ def plan_backfill(recovery: Recovery, first: datetime.date, last: datetime.date)
     return plan
 
 
-def _replay(parameters: RecoveryParameters, day: DayLogs, scratch: Path) -> Replayed | DayReport:
+def replay_apart(recovery: Recovery, day: DayLogs, scratch: Path) -> ReplayedDay:
+    """Replay a day without its lock, for any process to write down later. Raises if the day fails."""
+    recovery.fs.ensure_folder(scratch)
+    return recovery.replayer.replay(day, scratch, DayReport(day.date))
+
+
+def _replay(parameters: RecoveryParameters, day: DayLogs, scratch: Path) -> ReplayedDay | DayReport:
     report = DayReport(day.date, step="replay")
     with reporting(report):
         # A worker given up for dead may still be writing, so each attempt has a folder of its own.
-        return Recovery(parameters, progress=no_bar).replay(day, scratch / uuid.uuid4().hex)
+        return replay_apart(Recovery(parameters, progress=no_bar), day, scratch / uuid.uuid4().hex)
     return report
 
 
-def _publish(parameters: RecoveryParameters, replayed: Replayed, scratch: Path) -> DayReport:
-    recovery, begun = Recovery(parameters, progress=no_bar), scratch / "publishing"
-    if begun.exists():
-        # Writing uses up the runs, so a day whose worker died at it is replayed again.
-        return recovery.recover(replayed.day)
-    recovery.fs.make_folder(begun)
-    return recovery.publish(replayed)
+def _write_down(parameters: RecoveryParameters, replayed: ReplayedDay, scratch: Path) -> DayReport:
+    with reporting(replayed.report):
+        recovery, begun = Recovery(parameters, progress=no_bar), scratch / "publishing"
+        if begun.exists():
+            # Writing uses up the runs, so a day whose worker died at it is replayed again.
+            return recovery.recover(replayed.day)
+        recovery.fs.make_folder(begun)
+        recovery.write_down(replayed.day.date, lambda _: replayed)
+    return replayed.report
 
 
 @dataclass
@@ -143,7 +151,7 @@ class Backfill:
         if index:
             self._jobs[index - 1].turn_over.wait()
 
-    def _save(self, index: int, replayed: Replayed, scratch: Path) -> DayReport:
+    def _save(self, index: int, replayed: ReplayedDay, scratch: Path) -> DayReport:
         self._wait_for_turn(index)
         if self._is_stopping:
             # An earlier day may have lost its turn, and its symbols must still come first in the next run.
@@ -152,16 +160,16 @@ class Backfill:
         if schema == self._last_schema and not self._holds_rows(replayed):
             self._recovery.store.enumerate(replayed.symbols())
             self._jobs[index].turn_over.set()
-            return self._workers.call(_publish, self._recovery.parameters, replayed, scratch)
+            return self._workers.call(_write_down, self._recovery.parameters, replayed, scratch)
         # This day goes alone, within its turn. With new tables or columns, order decides which empty copies
         # other partitions get. With rows already there, it may be refused, and must then not add to `sym`.
         for earlier in self._jobs[:index]:
             earlier.done.wait()
-        report = self._workers.call(_publish, self._recovery.parameters, replayed, scratch)
-        if report.published:
+        report = self._workers.call(_write_down, self._recovery.parameters, replayed, scratch)
+        if report.is_written:
             self._last_schema = schema
         return report
 
-    def _holds_rows(self, replayed: Replayed) -> bool:
+    def _holds_rows(self, replayed: ReplayedDay) -> bool:
         existing = (self._recovery.store.existing(replayed.day.date, name) for name in replayed.tables)
         return any(table.state not in (State.ABSENT, State.EMPTY) for table in existing)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import os
+import pickle
 import signal
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.pool import ThreadPool
@@ -14,24 +18,66 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any, Protocol, TypeVar
 
-from tickcore.errors import PeerError, import_extra
+from tickcore.errors import PeerError, RetickError, import_extra
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
 CLUSTER_WAIT_S = 30
 
-_DIED = "every worker that tried it died. If they ran out of memory, lower --block-size."
+_EXIT_WAIT_S = 5
+_DIED = "every worker that tried it died"
+_KILLED = f"{_DIED}. If they ran out of memory, lower --block-size."
+
+_log = logging.getLogger(__name__)
+
+
+class WorkerBug(RetickError):
+    """A function raised an exception in a worker. Its traceback has been logged."""
 
 
 class Workers(Protocol):
     count: int
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        """Wait for a result. If a worker dies the call is made again, so it must be safe to repeat."""
+        """Wait for a result. If a worker dies the call is made again, so it must be safe to repeat.
+
+        `function` returns the failures that it expects. Anything that it raises, but for `MemoryError`, is
+        a `WorkerBug`, and is not tried again.
+        """
 
     def close(self) -> None:
         """Stop, failing the calls in progress."""
+
+
+@dataclass(frozen=True)
+class _Raised:
+    """An exception as text, since not every exception can be pickled."""
+
+    summary: str
+    trace: str
+    is_memory_error: bool
+
+    @classmethod
+    def of(cls, error: Exception) -> _Raised:
+        trace = "".join(traceback.format_exception(error))
+        return cls(f"{type(error).__name__}: {error}", trace, isinstance(error, MemoryError))
+
+
+def _result_of(reply: T | _Raised) -> T:
+    if isinstance(reply, _Raised):
+        if reply.is_memory_error:
+            raise MemoryError
+        _log.error("a worker raised an exception:\n%s", reply.trace.rstrip())
+        raise WorkerBug(f"a worker raised {reply.summary}. This is a bug in Retick: report its traceback.")
+    return reply
+
+
+def _catching(function: Callable[..., T], *arguments: object) -> T | _Raised:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return _Raised.of(error)
 
 
 def _die_with_parent() -> None:
@@ -45,8 +91,25 @@ def _serve(pipe: Connection[Any, Any]) -> None:
     Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:
-            function, arguments = pipe.recv()
-            pipe.send(function(*arguments))
+            reply = _catching(_answer, pipe.recv_bytes())
+            pipe.send_bytes(pickle.dumps(reply) if isinstance(reply, _Raised) else reply)
+
+
+def _answer(request: bytes) -> bytes:
+    """Pickling is done here, so that a value which cannot be pickled is reported like any other bug."""
+    function, arguments = pickle.loads(request)
+    return pickle.dumps(function(*arguments))
+
+
+def _cause_of_death(exit_code: int | None) -> str:
+    """Linux ends a process that has run out of memory with SIGKILL."""
+    if exit_code == -signal.SIGKILL:
+        return _KILLED
+    if exit_code is None:
+        return f"{_DIED}, or stopped answering."
+    if exit_code < 0:
+        return f"{_DIED}, the last of signal {-exit_code} ({signal.strsignal(-exit_code)})."
+    return f"{_DIED}, the last with exit code {exit_code}."
 
 
 class _LocalWorker:
@@ -87,14 +150,16 @@ class LocalWorkers:
                 worker = self._workers[slot]
                 with suppress(EOFError, OSError):
                     worker.pipe.send((function, arguments))
-                    result: T = worker.pipe.recv()
-                    return result
+                    reply: T | _Raised = worker.pipe.recv()
+                    return _result_of(reply)
                 with self._lock:
                     if self._is_closed:
                         raise PeerError("the workers were stopped.")
+                    worker.process.join(_EXIT_WAIT_S)
+                    exit_code = worker.process.exitcode
                     worker.stop()
                     self._workers[slot] = _LocalWorker()
-            raise PeerError(_DIED)
+            raise PeerError(_cause_of_death(exit_code))
         finally:
             self._idle.put(slot)
 
@@ -130,15 +195,15 @@ class ClusterWorkers:
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            result: T = self._client.submit(function, *arguments, pure=False).result()
+            reply: T | _Raised = self._client.submit(_catching, function, *arguments, pure=False).result()
         except self._dask.KilledWorker:
-            raise PeerError(_DIED) from None
+            raise PeerError(_KILLED) from None
         except Exception as error:
             raise PeerError(
                 f"the cluster failed: {type(error).__name__}: {error}. Its workers need this version of "
                 "Retick, and the logs and the HDB at the same paths."
             ) from error
-        return result
+        return _result_of(reply)
 
     def close(self) -> None:
         self._client.close()

@@ -1,5 +1,6 @@
 """Whether the HDB already holds all that a day's logs can give it."""
 
+from hdb.format.manifest import DayState, Origin, RecoveryNotes
 from hdb.format.splay import State
 from hdb.write.store import Store
 from logrecovery.eod.policy import syms_within
@@ -9,28 +10,35 @@ from tickcore.log.records import HEADER
 from tickcore.q.schema import Schema
 
 
-def is_due(day: DayLogs, schema: Schema, selection: Selection, store: Store) -> bool:
-    """A day with a gap is not finished, but is not due again until its logs change."""
+def needs_recovery(day: DayLogs, schema: Schema, selection: Selection, store: Store) -> bool:
+    """A day with a gap is not finished, but is not recovered again until its logs change."""
     if store.was_interrupted(day.date):
         return True
     origins = store.origins(day.date)
     sizes = {(log.name, log.history, log.source.size_bytes()) for log in day.logs}
+
+    def is_up_to_date(origin: Origin, notes: RecoveryNotes) -> bool:
+        match origin.day_state:
+            case DayState.OPEN:
+                return False
+            case DayState.ENDED if list(notes.open_logs) != day.open_logs():
+                return False
+        read = {(log.name, log.history, log.size_bytes) for log in origin.logs}
+        return sizes <= read and syms_within(selection.syms, origin.syms)
+
     covered = {
-        name: origin
+        name: origin.notes
         for name, origin in origins.items()
-        if origin.notes.get("has_ended")
-        and sizes <= {(log.name, log.history, log.size_bytes) for log in origin.logs}
-        and (origin.is_finished or origin.notes["open_logs"] == day.open_logs())
-        and syms_within(selection.syms, origin.syms)
+        if origin.notes and is_up_to_date(origin, origin.notes)
     }
-    saved = {name for origin in covered.values() for name in origin.notes["tables"]}
+    saved = {name for notes in covered.values() for name in notes.tables}
     pending = {name for name in {*schema, *origins, *saved} if selection.saves(name)} - covered.keys()
     if (pending & origins.keys()) - saved:
         return True
     states = {name: store.existing(day.date, name).state for name in pending}
     if State.HALF_WRITTEN in states.values():
         return True
-    if any(not origin.filters["tables"] for origin in covered.values()):
+    if any(not notes.table_filter for notes in covered.values()):
         # The day was recovered whole. A table added to the schema since then is no reason to do it again.
         return any(states.get(name, State.WHOLE) is not State.WHOLE for name in saved)
     if State.WHOLE in states.values():

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum, Flag, auto
 
-from hdb.format.manifest import Origin
+from hdb.format.manifest import DayState, Origin
 from hdb.format.splay import State
 from hdb.write.store import Existing
 from logrecovery.replay.discovery import DayLogs
@@ -25,7 +25,8 @@ class Effect(Flag):
     """Of the table that it names. No RDB may be trimmed on the strength of the saved copy."""
     LOSES_ANY_ROWS = auto()
     """The same, but whose rows they were cannot be known."""
-    LEAVES_DAY_OPEN = auto()
+    LEAVES_DAY_UNFINISHED = auto()
+    """More rows may yet be found, so a day that has ended is not finished."""
 
 
 EFFECTS = {
@@ -38,43 +39,48 @@ EFFECTS = {
     FindingKind.PADDED: Effect.NONE,
     FindingKind.SIDECAR: Effect.NONE,
     FindingKind.REFUSED: Effect.NONE,
-    FindingKind.OPEN: Effect.LEAVES_DAY_OPEN,
-    FindingKind.GAP: Effect.LOSES_ANY_ROWS | Effect.LEAVES_DAY_OPEN,
+    FindingKind.OPEN: Effect.LEAVES_DAY_UNFINISHED,
+    FindingKind.GAP: Effect.LOSES_ANY_ROWS | Effect.LEAVES_DAY_UNFINISHED,
 }
 
 
-def is_complete(account: ReplayStats, table: str) -> bool:
+def is_complete(stats: ReplayStats, table: str) -> bool:
     """Whether every row logged for `table` is among those saved."""
-    if table in account.thinned or account.rejects[table] or account.lost[table]:
+    if table in stats.filtered_tables or stats.rejects[table] or stats.lost[table]:
         return False
-    effects = ((EFFECTS[FindingKind[found.kind]], found.table) for found in account.found)
+    effects = ((EFFECTS[FindingKind[finding.kind]], finding.table) for finding in stats.findings)
     return not any(
         Effect.LOSES_ANY_ROWS in effect or (Effect.LOSES_ROWS in effect and named == table)
         for effect, named in effects
     )
 
 
-def leaves_day_open(account: ReplayStats) -> bool:
-    return any(Effect.LEAVES_DAY_OPEN in EFFECTS[FindingKind[found.kind]] for found in account.found)
+def day_state(has_ended: bool, stats: ReplayStats, kept_states: Iterable[DayState]) -> DayState:
+    """A day that takes in rows saved earlier has got at least as far as it had then."""
+    state = max([DayState.ENDED if has_ended else DayState.OPEN, *kept_states])
+    effects = (EFFECTS[FindingKind[finding.kind]] for finding in stats.findings)
+    if state is DayState.ENDED and not any(Effect.LEAVES_DAY_UNFINISHED in effect for effect in effects):
+        return DayState.FINISHED
+    return state
 
 
-def check_names(account: ReplayStats, known: Collection[str], selection: Selection, has_schema: bool) -> None:
+def check_names(stats: ReplayStats, known: Collection[str], selection: Selection, has_schema: bool) -> None:
     """Column names are never guessed. Given a schema, a table that nobody asked for is only rejected."""
-    for name in sorted(account.rejects.keys() - known):
-        if account.rejects[name] and is_plain_name(name) and (name in selection.listed or not has_schema):
+    for name in sorted(stats.rejects.keys() - known):
+        if stats.rejects[name] and is_plain_name(name) and (name in selection.listed or not has_schema):
             raise RetickError(
                 f"the records of {name} have no column names, and no schema defines it. Nothing was written. "
                 "Give --schema (`retick log schema LOG` drafts one), or leave the table out with --tables."
             )
 
 
-def check_rejects(account: ReplayStats, saved: Collection[str]) -> None:
+def check_rejects(stats: ReplayStats, saved: Collection[str]) -> None:
     """So many rejects mean a wrong schema, and a partition of what is left would mislead."""
     for name in saved:
-        if 2 * account.rejects[name] > account.records[name]:
-            reason = next((found.text for found in account.found if found.table == name), "")
+        if 2 * stats.rejects[name] > stats.records[name]:
+            reason = next((finding.text for finding in stats.findings if finding.table == name), "")
             raise RetickError(
-                f"{account.rejects[name]:,} of the {account.records[name]:,} records of {name} do not fit "
+                f"{stats.rejects[name]:,} of the {stats.records[name]:,} records of {name} do not fit "
                 "its schema, so nothing was written. Correct the schema, or leave the table out with "
                 f"--tables. The first: {reason}"
             )

@@ -1,28 +1,31 @@
-"""Turns a replayed day into a partition: decide, enumerate, write, swap."""
+"""Writes a replayed day down as a partition, as `.Q.dpft` does: enumerate, write each table, swap in.
+
+Unlike `.Q.dpft`, it first decides whether it may replace what is there, and it writes out of sight.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import datetime
+import filecmp
+import itertools
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from hdb.format.manifest import Origin
+from hdb.format.manifest import DayState, Origin, RecoveryNotes
 from hdb.format.mapped_file import StoredFile
 from hdb.format.partitions import dated_partitions
 from hdb.format.splay import State, read_column_names
 from hdb.format.sym_file import read_names
-from hdb.write.partition_swap import Published, Stage
+from hdb.write.partition_swap import Stage, SwapReport
 from hdb.write.store import Existing, Store
-from logrecovery.eod.policy import Verdict, is_complete, judge, leaves_day_open
+from logrecovery.eod.policy import Verdict, is_complete, judge
+from logrecovery.eod.replay_day import ReplayedDay
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress
-from logrecovery.replay.discovery import DayLogs
-from logrecovery.replay.rejects import keep_aside
 from logrecovery.replay.selection import Selection
-from logrecovery.replay.stats import ReplayStats
-from logrecovery.report import DayReport, TableReport
-from logrecovery.sort.column_output import Positions, SortedTable, symbols_of, write_table
+from logrecovery.report import TableReport
+from logrecovery.sort.column_output import Positions, symbols_of, write_table
 from tickcore.errors import DataError, RetickError
 from tickcore.log.sequences import extents
 from tickcore.q.kxzipped import Compression
@@ -31,30 +34,15 @@ from tickcore.q.values import to_name
 from tickcore.system.fs import FileSystem
 from tickcore.system.heap import return_free_memory
 
-
-@dataclass
-class Replayed:
-    """A day's tables, checked and sorted. It can be pickled, so that another process may publish it."""
-
-    day: DayLogs
-    tables: dict[str, SortedTable]
-    account: ReplayStats
-    has_ended: bool
-    report: DayReport
-    aside_paths: list[Path] = field(default_factory=list)
-    was_finished: bool = False
-    """Whether it takes in a partition that was finished."""
-
-    def symbols(self) -> list[bytes]:
-        return symbols_of(self.tables)
+_COPY_BYTES = 1 << 20
 
 
 class PartitionWriter:
-    """Publishes one day, in a stage that holds its lock."""
+    """Writes one day down, in a stage that holds its lock."""
 
     def __init__(
         self,
-        replayed: Replayed,
+        replayed: ReplayedDay,
         parameters: RecoveryParameters,
         store: Store,
         stage: Stage,
@@ -69,12 +57,10 @@ class PartitionWriter:
         self._fs = fs
         self._report = replayed.report
         self._date = replayed.day.date
-        self._report.is_finished = replayed.was_finished or (
-            replayed.has_ended and not leaves_day_open(replayed.account)
-        )
+        self._report.is_finished = replayed.state is DayState.FINISHED
         self._existing = {name: store.existing(self._date, name) for name in replayed.tables}
 
-    def run(self) -> None:
+    def write_down(self) -> None:
         return_free_memory()  # Or what writing takes would come on top of what the replay has freed.
         report = self._report
         origins = {name: self._origin(name) for name in sorted(self._replayed.tables)}
@@ -88,32 +74,34 @@ class PartitionWriter:
             del origins[name]
         report.tables = dict(sorted(report.tables.items()))
         with report.timing("publish"):
-            report.kept_aside += keep_aside(self._replayed.aside_paths, self._store, self._date, self._fs)
-            self._describe(self._stage.publish(origins))
+            report.kept_aside += save_rejects(
+                self._replayed.quarantine_paths, self._store, self._date, self._fs
+            )
+            self._describe(self._stage.swap_in(origins))
 
     def _origin(self, name: str) -> Origin:
-        account, selection = self._replayed.account, Selection(self._parameters)
-        spans = account.spans_of(name)
+        stats, selection = self._replayed.stats, Selection(self._parameters)
+        spans = stats.spans_of(name)
         return Origin(
-            logs=tuple(dict.fromkeys(account.logs)),
+            logs=tuple(dict.fromkeys(stats.logs)),
             spans=spans,
-            lost_count=account.lost[name] if spans else 0,
+            lost_count=stats.lost[name] if spans else 0,
             schema=self._replayed.tables[name].schema,
-            filters={"tables": sorted(selection.listed)},
             syms=selection.syms,
             hooks=selection.hooks,
             is_finished=self._report.is_finished,
-            is_complete=is_complete(account, name) and spans == extents(spans),
-            notes={
-                "has_ended": self._replayed.has_ended,
-                "open_logs": self._replayed.day.open_logs(),
-                "tables": sorted(self._replayed.tables),
-            },
+            is_complete=is_complete(stats, name) and spans == extents(spans),
+            notes=RecoveryNotes(
+                has_ended=self._replayed.state >= DayState.ENDED,
+                open_logs=tuple(self._replayed.day.open_logs()),
+                tables=tuple(sorted(self._replayed.tables)),
+                table_filter=tuple(sorted(selection.listed)),
+            ),
         )
 
     def _verdict(self, name: str, origin: Origin) -> Verdict:
         row_count = self._replayed.tables[name].row_count
-        is_logged = bool(row_count or self._replayed.account.records[name] or origin.lost_count)
+        is_logged = bool(row_count or self._replayed.stats.records[name] or origin.lost_count)
         verdict = judge(self._existing[name], origin, row_count, is_logged, self._replayed.day)
         return Verdict.WRITE if verdict is Verdict.ONLY_IF_SAME and self._parameters.replace else verdict
 
@@ -161,7 +149,7 @@ class PartitionWriter:
                 write_table(table, writer, positions, advance, self._column_order(name))
                 outcome = self._settle(name, self._existing[name], table.row_count, compression)
                 self._report.tables[name] = TableReport(
-                    table.row_count, outcome, self._replayed.account.rejects[name]
+                    table.row_count, outcome, self._replayed.stats.rejects[name]
                 )
 
     def _column_order(self, name: str) -> list[str]:
@@ -181,7 +169,7 @@ class PartitionWriter:
                 return "unchanged"
         return "saved" if existing.state in (State.ABSENT, State.EMPTY) else "replaced"
 
-    def _describe(self, done: Published) -> None:
+    def _describe(self, done: SwapReport) -> None:
         report = self._report
         report.folder = str(done.folder)
         report.problems += done.warnings
@@ -207,6 +195,24 @@ class PartitionWriter:
                 report.notes.append(
                     f"{name} has other columns in {_some(unlike)}, which q queries may trip on."
                 )
+
+
+def save_rejects(drafts: Iterable[Path], store: Store, date: datetime.date, fs: FileSystem) -> list[str]:
+    """Copy a replay's quarantined bytes to the HDB's `retick$/rejects/<date>`, never over different bytes."""
+    return [str(_save_reject(draft, store.private / "rejects" / date_name(date), fs)) for draft in drafts]
+
+
+def _save_reject(draft: Path, folder: Path, fs: FileSystem) -> Path:
+    numbered = (folder / f"{draft.stem}.{number}{draft.suffix}" for number in itertools.count(2))
+    places = itertools.chain([folder / draft.name], numbered)
+    place = next(place for place in places if not place.exists() or filecmp.cmp(draft, place, shallow=False))
+    fs.ensure_folder(folder, 0o700)  # These are rows too, and the partitions may be closed to others.
+    if not place.exists():
+        with draft.open("rb") as source, fs.drafting(place, folder / f".{draft.name}.draft") as file:
+            while piece := source.read(_COPY_BYTES):
+                file.append(piece)
+    fs.sync_folder(folder)
+    return place
 
 
 def _is_stored_as(table: Path, compression: Compression | None) -> bool:

@@ -13,10 +13,16 @@ from hdb.format.column_writer import shares_of
 from hdb.intraday.appender import TableAppender
 from hdb.intraday.writer import IntradayWriter
 from logrecovery.eod.policy import is_complete
-from logrecovery.eod.recovery import Recovery, describe
-from logrecovery.intraday.interval_record import IntervalCommit, census_of, hours_of, tables_of
+from logrecovery.eod.recovery import Recovery
+from logrecovery.eod.replay_day import add_to_report
+from logrecovery.eod.writedown import save_rejects
+from logrecovery.intraday.interval_record import (
+    IntervalCommit,
+    column_stats_of,
+    committed_intervals,
+    tables_of,
+)
 from logrecovery.replay.discovery import DayLogs, Log
-from logrecovery.replay.rejects import keep_aside
 from logrecovery.replay.replayer import Replayer
 from logrecovery.replay.stats import ReplayStats
 from logrecovery.report import DayReport, TableReport
@@ -44,7 +50,7 @@ def settings_of(recovery: Recovery) -> dict[str, Any]:
     return {"hooks": recovery.selection.hooks, **{name: sorted(getattr(parameters, name)) for name in lists}}
 
 
-def commit(
+def commit_interval(
     recovery: Recovery,
     day: DayLogs,
     log: Log,
@@ -54,14 +60,16 @@ def commit(
     report: DayReport,
 ) -> None:
     """Rows that are committed already, or that stay `in_hdb`, are passed over."""
-    hours, committed = hours_of(writer.manifest), writer.manifest.tables
+    intervals, committed = committed_intervals(writer.manifest), writer.manifest.tables
     declared = {name: table.schema for name, table in committed.items()}
-    schema = {name: table for hour in hours for name, table in hour.schema.items()}
-    for name, now in recovery.schema(day, tables_of(hours)).items():
+    schema = {name: table for interval in intervals for name, table in interval.schema.items()}
+    for name, now in recovery.replayer.schema(day, tables_of(intervals)).items():
         schema[name] = of_day([declared[name], now], [now]) if name in declared else now
     held = all_spans([in_hdb, {name: table.spans for name, table in committed.items()}])
     takes = recovery.selection.is_intraday
-    replay, account = recovery.read(replace(day, logs=(log,)), schema, held, scratch, takes, report)
+    replay, stats = recovery.replayer.read_logs(
+        replace(day, logs=(log,)), schema, held, scratch, takes, report
+    )
     tables = {name: replay.sorted(name) for name in _tables(recovery, log, replay)}
     with report.timing("write"):
         symbols = symbols_of(tables)
@@ -69,56 +77,56 @@ def commit(
         for name, table in tables.items():
             saved = replace(table.schema, columns=tuple(saved_order(table.schema)))
             _append(table, writer.table(saved), positions)
-            report.tables[name] = TableReport(table.row_count, "appended", account.rejects[name])
+            report.tables[name] = TableReport(table.row_count, "appended", stats.rejects[name])
     with report.timing("commit"):
-        report.kept_aside = keep_aside(replay.aside_paths, recovery.store, day.date, recovery.fs)
-        hour = IntervalCommit(
+        report.kept_aside = save_rejects(replay.quarantine_paths, recovery.store, day.date, recovery.fs)
+        interval = IntervalCommit(
             settings_of(recovery),
-            {name: table for name, table in replay.schema.items() if name in tables or account.records[name]},
-            account,
+            {name: table for name, table in replay.schema.items() if name in tables or stats.records[name]},
+            stats,
             {
-                name: census_of(hours, table.schema).absorb(table.census)
+                name: column_stats_of(intervals, table.schema).absorb(table.column_stats)
                 for name, table in tables.items()
                 if table.row_count
             },
             bool(replay.passed_over),
             report.kept_aside,
         )
-        notes = hour.to_json()
-        account.note(_new_gaps(hours, log))
-        _commit(writer, account, [*tables, *writer.manifest.tables], notes, recovery.selection.syms)
-    describe(account, report)
+        notes = interval.to_json()
+        stats.note(_new_gaps(intervals, log))
+        _commit(writer, stats, [*tables, *writer.manifest.tables], notes, recovery.selection.syms)
+    add_to_report(stats, report)
     report.folder = str(writer.folder)
 
 
 def _commit(
     writer: IntradayWriter,
-    account: ReplayStats,
+    stats: ReplayStats,
     tables: list[str],
     notes: dict[str, Any],
     syms: Sequence[str],
 ) -> None:
-    spans = {name: account.spans_of(name) for name in tables}
-    incomplete = [name for name in tables if not is_complete(account, name)]
-    writer.commit(account.logs[0], spans, incomplete, notes, syms, account.lost)
+    spans = {name: stats.spans_of(name) for name in tables}
+    incomplete = [name for name in tables if not is_complete(stats, name)]
+    writer.commit(stats.logs[0], spans, incomplete, notes, syms, stats.lost)
 
 
 def _tables(recovery: Recovery, log: Log, replay: Replayer) -> list[str]:
-    """A table that is quiet this hour is still declared, if it is known to belong in interval logs."""
+    """A table that is quiet in this interval is still declared, if it is known to belong in interval logs."""
     expected = log.sidecar.schema if log.sidecar else recovery.parameters.intraday_table_list
     selection = recovery.selection
     quiet = {name for name in expected if name in replay.schema and selection.saves(name)}
     return sorted(name for name in {*replay.tables, *quiet} if selection.is_intraday(name))
 
 
-def _new_gaps(hours: Sequence[IntervalCommit], log: Log) -> list[Finding]:
-    names = [hour.log.name for hour in hours]
+def _new_gaps(intervals: Sequence[IntervalCommit], log: Log) -> list[Finding]:
+    names = [interval.log.name for interval in intervals]
     reported = set(map(str, find_gaps(names)))
     return [gap for gap in find_gaps([*names, log.name]) if str(gap) not in reported]
 
 
 def _append(table: SortedTable, appender: TableAppender, positions: Positions) -> None:
-    by_code = positions.by_code(table.domain)
+    by_code = positions.by_code(table.sym_list)
     if table.schema.has_syms:
         codes, counts = table.groups()
         partitions = by_code[codes]

@@ -1,4 +1,4 @@
-"""Which logs make up each date, whether it has ended, and whether a log is one that was seen before."""
+"""One log and one date's logs: whether the day has ended, what is missing, and what was seen before."""
 
 from __future__ import annotations
 
@@ -90,14 +90,15 @@ class DayLogs:
     logs: tuple[Log, ...]
     is_superseded: bool = False
 
-    def has_ended(self, today: datetime.date | None) -> bool:
-        """Our tickerplant seals the daily log last. Another's day ends with the calendar's, if given one."""
-        if self.is_superseded:
-            return True
-        if any(log.sidecar for log in self.logs):
-            sidecars = [log.sidecar for log in self.logs if not log.is_interval]
-            return bool(sidecars) and all(sidecar and sidecar.sealed for sidecar in sidecars)
-        return today is not None and self.date < today
+    @property
+    def is_ended_by_tickerplant(self) -> bool:
+        """Any tickerplant ends a day by beginning a later one. Ours also seals the daily log, last of all."""
+        daily = [log.sidecar for log in self.logs if not log.is_interval]
+        return self.is_superseded or (bool(daily) and all(sidecar and sidecar.sealed for sidecar in daily))
+
+    def has_ended(self, today: datetime.date) -> bool:
+        """Logs with no sidecars are never sealed, so their day also ends with the calendar's."""
+        return self.is_ended_by_tickerplant or (not self.sidecars and self.date < today)
 
     def is_closed(self, log: Log) -> bool:
         """Whether an interval log of a day that has not ended has stopped growing."""

@@ -24,12 +24,12 @@ _MAX_BLOCK_BYTES = 64 << 20
 
 
 class Hook:
-    """`schema` is the reader's own, and grows as it adopts tables. `names` is the domain of the output."""
+    """`schema` is the reader's own, and grows as it adopts tables. `names` lists the output's symbols."""
 
     def __init__(self, function: Callable[..., Any], schema: Schema, selection: Selection) -> None:
         self._interner = Interner()
         self.names = self._interner.names
-        self.thinned: set[str] = set()
+        self.filtered_tables: set[str] = set()
         self._function = function
         self._logged = schema
         self._made: Schema = {}
@@ -72,7 +72,7 @@ class Hook:
         by_table = result if isinstance(result, Mapping) else {table: result}
         kept = {name: _as_arrow(name, rows) for name, rows in by_table.items() if self._selection.keeps(name)}
         if len(kept.get(table, ())) < len(given):
-            self.thinned.add(table)
+            self.filtered_tables.add(table)
         return {name: rows for name, rows in kept.items() if len(rows)}
 
     def _joined(self, name: str, parts: list[Table | pa.RecordBatch | pa.Table]) -> Table:

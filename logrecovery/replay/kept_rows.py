@@ -13,42 +13,39 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from hdb.format.manifest import Origin
-from hdb.intraday.manifest import IntradayManifest
+from hdb.format.manifest import DayState, Origin
 from hdb.read.database import Database
 from hdb.write.store import Store
-from logrecovery.intraday.interval_record import hours_of
 from logrecovery.replay.discovery import DayLogs, Log
 from logrecovery.replay.selection import Selection
 from logrecovery.replay.stats import ReplayStats
 from tickcore.errors import RetickError
 from tickcore.log.sequences import Spans, all_spans, leading_count, may_repeat, overlaps, without
-from tickcore.q.qtypes import date_name, to_q_date
+from tickcore.q.qtypes import to_q_date
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Table
 from tickquery.source import TableSource
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeptRows:
     """The `tables` of one date of the database at `root`, and what they were made from."""
 
     root: Path
     date: datetime.date
     tables: frozenset[str]
-    account: ReplayStats
-    has_ended: bool = False
-    is_finished: bool = False
+    stats: ReplayStats
+    day_state: DayState = DayState.OPEN
 
     @property
     def spans(self) -> dict[str, Spans]:
-        return {name: self.account.spans_of(name) for name in self.tables}
+        return {name: self.stats.spans_of(name) for name in self.tables}
 
-    def apart_from(self, tables: Collection[str]) -> Kept:
-        spans = {name: spans for name, spans in self.account.spans.items() if name not in tables}
-        lost = Counter({name: count for name, count in self.account.lost.items() if name not in tables})
-        account = replace(self.account, spans=spans, lost=lost)
-        return replace(self, tables=self.tables - set(tables), account=account)
+    def apart_from(self, tables: Collection[str]) -> KeptRows:
+        spans = {name: spans for name, spans in self.stats.spans.items() if name not in tables}
+        lost = Counter({name: count for name, count in self.stats.lost.items() if name not in tables})
+        stats = replace(self.stats, spans=spans, lost=lost)
+        return replace(self, tables=self.tables - set(tables), stats=stats)
 
     def sources(self) -> dict[str, TableSource]:
         found = Database(self.root, single_pass=True).on_date(self.date)
@@ -58,7 +55,9 @@ class Kept:
         return iter(source.with_schema(schema).scan(to_q_date(self.date), schema.column_names, None))
 
 
-def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mapping[str, Spans]) -> Kept | None:
+def kept_in_hdb(
+    store: Store, day: DayLogs, selection: Selection, others: Mapping[str, Spans]
+) -> KeptRows | None:
     """The partition's tables that have rows in neither the logs nor `others`, if they can be added to."""
     origins = {name: origin for name, origin in store.origins(day.date).items() if selection.keeps(name)}
     # A log cannot give the rows before some that are passed over.
@@ -73,7 +72,7 @@ def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mappin
             return True
         left = {name: without(origin.spans, others.get(name, ()))}
         holders = [log for log in day.logs if overlaps(left, day.spans_of(log))]
-        return day.has_ended(None) and not origin.lost_count and not all(map(is_sound, holders))
+        return day.is_ended_by_tickerplant and not origin.lost_count and not all(map(is_sound, holders))
 
     needed = {name: origin for name, origin in origins.items() if is_needed(name, origin)}
     if not (day.is_numbered and needed):
@@ -84,25 +83,15 @@ def kept_in_hdb(store: Store, day: DayLogs, selection: Selection, others: Mappin
         return None
     # A hook may have made any table's rows from any other's.
     origins = origins if selection.has_hook else needed
-    account = ReplayStats(list(dict.fromkeys(log for origin in origins.values() for log in origin.logs)))
+    stats = ReplayStats(list(dict.fromkeys(log for origin in origins.values() for log in origin.logs)))
     for name, origin in origins.items():
-        account.spans[name], account.lost[name] = list(origin.spans), origin.lost_count
-    account.thinned = {name for name, origin in origins.items() if not origin.is_complete}
-    has_ended = all(origin.notes.get("has_ended") for origin in origins.values())
-    is_finished = all(origin.is_finished for origin in origins.values())
-    return Kept(store.root, day.date, frozenset(origins), account, has_ended, is_finished)
+        stats.spans[name], stats.lost[name] = list(origin.spans), origin.lost_count
+    stats.filtered_tables = {name for name, origin in origins.items() if not origin.is_complete}
+    day_state = min(origin.day_state for origin in origins.values())
+    return KeptRows(store.root, day.date, frozenset(origins), stats, day_state)
 
 
-def kept_in_intraday(directory: Path, date: datetime.date, manifest: IntradayManifest) -> Kept:
-    account = ReplayStats()
-    for hour in hours_of(manifest):
-        account.add(hour.account)
-    here = Kept(directory / date_name(date), date, frozenset(manifest.tables), account)
-    # The other tables of its logs are read from those.
-    return here.apart_from(account.spans.keys() - manifest.tables.keys())
-
-
-def each_row_once(in_hdb: Kept | None, in_intraday: Kept) -> Sequence[Kept]:
+def each_row_once(in_hdb: KeptRows | None, in_intraday: KeptRows) -> Sequence[KeptRows]:
     """Both are in sym order, so neither can give just a part of its rows."""
     if in_hdb is None:
         return [in_intraday]

@@ -1,26 +1,27 @@
-"""Replays logs into sorted runs."""
+"""Reads logs block by block, as `-11!` does, and hands each table's rows to its sorted runs."""
 
 from __future__ import annotations
 
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hdb.format.manifest import SourceLog
 from logrecovery.parameters import DEFAULT_REPLAY, DEFAULT_UPDATE, RecoveryParameters
 from logrecovery.progress import Advance
 from logrecovery.replay.discovery import DayLogs, Log
-from logrecovery.replay.double_buffer import overlap
-from logrecovery.replay.kept_rows import Kept
+from logrecovery.replay.kept_rows import KeptRows
 from logrecovery.replay.selection import Selection
-from logrecovery.replay.stats import Pass, ReplayStats
+from logrecovery.replay.stats import LogPass, ReplayStats
 from logrecovery.sort.column_output import SortedTable
 from logrecovery.sort.runs import TableRuns
-from logrecovery.sort.symbols import Domain, Interner
+from logrecovery.sort.symbols import Interner, SymList
 from logrecovery.sort.time_merge import MergedTable
 from tickcore.coerce.updates import Columns
 from tickcore.config.analytics import load_analytic
@@ -37,6 +38,8 @@ from tickcore.system.fs import FileSystem
 
 if TYPE_CHECKING:
     from logrecovery.replay.hooks import Hook
+
+T = TypeVar("T")
 
 HOOK_BATCH_ROWS = 65_536
 """What a hook sees must not depend on `blockSize`, so its batches are cut by this instead."""
@@ -90,7 +93,7 @@ class Replayer:
         """The runs of each table that has rows, by the series of logs that they came from."""
         self.passed_over: set[Log] = set()
         self.skipped: list[Log] = []
-        self._passes: list[Pass] = []
+        self._passes: list[LogPass] = []
         self._stem_count = 0
         self._series: object = None
         self._parameters = parameters
@@ -99,7 +102,7 @@ class Replayer:
         self._keeps = keeps
         self._fs = fs
         self._selection = Selection(parameters)
-        self._aside = QuarantineFolder(scratch / "aside", fs)
+        self._quarantine = QuarantineFolder(scratch / "aside", fs)
         self._reader = LogReader(
             schema,
             tables=self._selection.decoded,
@@ -107,45 +110,45 @@ class Replayer:
             functions=parameters.update_function_list,
             adopt=self._selection.adopts,
             block_rows=HOOK_BATCH_ROWS if analytics.update else _block_rows(parameters),
-            aside=self._aside,
+            aside=self._quarantine,
         )
         self._hook: Hook | None = None
         if analytics.update:
             from logrecovery.replay import hooks  # It loads pyarrow.
 
             self._hook = hooks.Hook(analytics.update, self._reader.schema, self._selection)
-        self._domain = Domain((self._hook or self._reader).names)
+        self._sym_list = SymList((self._hook or self._reader).names)
 
     @property
     def schema(self) -> Schema:
         return (self._hook or self._reader).schema
 
     @property
-    def aside_paths(self) -> list[Path]:
-        return list(self._aside.paths)
+    def quarantine_paths(self) -> list[Path]:
+        return list(self._quarantine.paths)
 
     def _stem(self) -> Path:
         self._stem_count += 1
         return self._scratch / str(self._stem_count)
 
-    def _runs_of(self, table: str, series: object, domain: Domain) -> TableRuns:
+    def _runs_of(self, table: str, series: object, sym_list: SymList) -> TableRuns:
         parts = self.tables.setdefault(table, {})
         if series not in parts:
-            parts[series] = TableRuns(self.schema[table], domain, self._stem(), self._fs)
+            parts[series] = TableRuns(self.schema[table], sym_list, self._stem(), self._fs)
         return parts[series]
 
     def sorted(self, table: str) -> SortedTable:
         parts = [part for part in self.tables.get(table, {}).values() if part.row_count]
         if len(parts) > 1:
             return MergedTable(parts, self._stem(), self._fs)
-        return parts[0] if parts else TableRuns(self.schema[table], self._domain, self._stem(), self._fs)
+        return parts[0] if parts else TableRuns(self.schema[table], self._sym_list, self._stem(), self._fs)
 
-    def take_in(self, kept: Kept) -> None:
+    def take_in(self, kept: KeptRows) -> None:
         """Saved rows have been through the filters and the hook already."""
         interner, block_rows = Interner(), self._parameters.block_size
-        domain = Domain(interner.names)
+        sym_list = SymList(interner.names)
         for name, source in kept.sources().items():
-            schema, runs = self.schema[name], self._runs_of(name, kept.root, domain)
+            schema, runs = self.schema[name], self._runs_of(name, kept.root, sym_list)
             for piece in kept.pieces(source, schema):
                 for start in range(0, len(piece), block_rows):
                     runs.flush(interner.columns(piece.take(slice(start, start + block_rows)), schema))
@@ -153,18 +156,18 @@ class Replayer:
     def read(self, day: DayLogs, held: Mapping[str, Spans], gauges: Gauges) -> ReplayStats:
         """Rows in `held`, or in an earlier log, are passed over."""
         sources = []
-        with closing(self._aside):
+        with closing(self._quarantine):
             for log, self._series in day.series().items():
                 sources.append(self._read_log(log, _first_new_rows(log, day.spans_of(log), held), gauges))
                 held = all_spans([held, day.spans_of(log)])
-        account = ReplayStats.of(self._reader, sources, self._passes)
+        stats = ReplayStats.of(self._reader, sources, self._passes)
         if self._hook:
-            account.thinned |= self._hook.thinned
+            stats.filtered_tables |= self._hook.filtered_tables
         for log in self.skipped:
-            account.thinned |= self.schema.keys()
+            stats.filtered_tables |= self.schema.keys()
             for name, spans in day.spans_of(log).items():
-                account.spans.setdefault(name, []).extend(spans)
-        return account
+                stats.spans.setdefault(name, []).extend(spans)
+        return stats
 
     def _read_log(self, log: Log, start: dict[str, int], gauges: Gauges) -> SourceLog:
         size_bytes = log.source.size_bytes()
@@ -200,7 +203,7 @@ class Replayer:
             for tables in self._hook.blocks(blocks, self._parameters.block_size):
                 self._flush(log, tables)
         else:
-            overlap(blocks, lambda block: self._flush(log, block.columns))
+            double_buffered(blocks, lambda block: self._flush(log, block.columns))
         # A tickerplant cuts a torn tail off when it restarts, and the log is still the same log.
         findings = self._reader.findings[earlier_findings:]
         torn = [finding.start_bytes for finding in findings if finding.kind is FindingKind.TORN_TAIL]
@@ -217,7 +220,7 @@ class Replayer:
             for run in block.runs if start else ():
                 row_counts[run.table] += run.end - run.start
             yield block
-        self._passes.append(Pass(start, row_counts if start else self._logged_rows() - before))
+        self._passes.append(LogPass(start, row_counts if start else self._logged_rows() - before))
 
     def _logged_rows(self) -> Counter[str]:
         return Counter({name: counts.logged_rows for name, counts in self._reader.counts.items()})
@@ -225,9 +228,39 @@ class Replayer:
     def _flush(self, log: Log, block: Mapping[str, Columns]) -> None:
         for name, columns in block.items():
             if self._keeps(name):
-                self._runs_of(name, self._series, self._domain).flush(columns)
+                self._runs_of(name, self._series, self._sym_list).flush(columns)
             else:
                 self.passed_over.add(log)
+
+
+def double_buffered(items: Iterator[T], use: Callable[[T], object]) -> None:
+    """Use each item, in order and one at a time, while the next is being made.
+
+    Two threads each make an item and use it, so it stays in one core's cache and at most two exist.
+    Neither can overtake the other, because it leaves the making only once it holds the using.
+    """
+    making, using, stopped = threading.Lock(), threading.Lock(), threading.Event()
+
+    def carry_one() -> None:
+        with ExitStack() as turn:
+            with making:
+                if stopped.is_set() or (item := next(items, None)) is None:
+                    stopped.set()
+                    return
+                turn.enter_context(using)
+            use(item)
+
+    def carry() -> None:
+        try:
+            while not stopped.is_set():
+                carry_one()
+        finally:
+            stopped.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(carry)
+        carry()
+        other.result()
 
 
 def _first_new_rows(log: Log, logged: Mapping[str, Spans], held: Mapping[str, Spans]) -> dict[str, int]:

@@ -27,7 +27,7 @@ class FindingRecord:
         return cls(finding.kind.name, finding.table, str(finding), finding.to_json())
 
 
-class Pass(NamedTuple):
+class LogPass(NamedTuple):
     """Where the reading of one log was to begin, and how many rows it gave from there, before filters."""
 
     starts: Mapping[str, int]
@@ -37,27 +37,27 @@ class Pass(NamedTuple):
 @dataclass
 class ReplayStats:
     """`records` and `rejects` count records by table. `spans` has each table's rows log by log, with None
-    for a log that has rows and no numbers. `lost` counts those of them that could not be read. `thinned`
-    names the tables that a hook cut."""
+    for a log that has rows and no numbers. `lost` counts those of them that could not be read.
+    `filtered_tables` are those that a hook kept rows out of."""
 
     logs: list[SourceLog] = field(default_factory=list)
     byte_count: int = 0
     record_count: int = 0
-    found: list[FindingRecord] = field(default_factory=list)
+    findings: list[FindingRecord] = field(default_factory=list)
     records: Counter[str] = field(default_factory=Counter)
     rejects: Counter[str] = field(default_factory=Counter)
     spans: dict[str, list[Span | None]] = field(default_factory=dict)
-    thinned: set[str] = field(default_factory=set)
+    filtered_tables: set[str] = field(default_factory=set)
     lost: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[Pass]) -> ReplayStats:
+    def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[LogPass]) -> ReplayStats:
         """`passes` has one for each log that the reader read."""
-        account = cls(logs)
-        account.note(reader.findings)
+        stats = cls(logs)
+        stats.note(reader.findings)
         for log, (start, row_counts) in zip(reader.logs, passes, strict=True):
-            account.byte_count += log.read_bytes
-            account.record_count += log.record_count
+            stats.byte_count += log.read_bytes
+            stats.record_count += log.record_count
             numbered = log.sidecar.tables if log.sidecar else []
             for name in {*numbered, *(name for name, rows in log.ranges.items() if rows)}:
                 spans: Sequence[Span | None] = [None]
@@ -65,24 +65,24 @@ class ReplayStats:
                     spans = own = log.sidecar.spans(
                         name, start.get(name, 0), log.ranges.get(name, range(0)).stop
                     )
-                    account.lost[name] += (row_count_in(own) - row_counts[name]) * (name in log.ranges)
-                account.spans.setdefault(name, []).extend(spans)
+                    stats.lost[name] += (row_count_in(own) - row_counts[name]) * (name in log.ranges)
+                stats.spans.setdefault(name, []).extend(spans)
         for name, counts in reader.counts.items():
-            account.records[name], account.rejects[name] = counts.records, counts.rejected_records
-        account.lost = +account.lost
-        return account
+            stats.records[name], stats.rejects[name] = counts.records, counts.rejected_records
+        stats.lost = +stats.lost
+        return stats
 
     def note(self, findings: Iterable[Finding]) -> None:
-        self.found += map(FindingRecord.of, findings)
+        self.findings += map(FindingRecord.of, findings)
 
     def add(self, other: ReplayStats) -> None:
         self.logs += other.logs
         self.byte_count += other.byte_count
         self.record_count += other.record_count
-        self.found += other.found
+        self.findings += other.findings
         self.records.update(other.records)
         self.rejects.update(other.rejects)
-        self.thinned |= other.thinned
+        self.filtered_tables |= other.filtered_tables
         self.lost.update(other.lost)
         for name, spans in other.spans.items():
             self.spans.setdefault(name, []).extend(spans)
@@ -95,10 +95,15 @@ class ReplayStats:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **vars(self),
             "logs": [asdict(log) for log in self.logs],
-            "found": [asdict(found) for found in self.found],
-            "thinned": sorted(self.thinned),
+            "byte_count": self.byte_count,
+            "record_count": self.record_count,
+            "found": [asdict(finding) for finding in self.findings],
+            "records": self.records,
+            "rejects": self.rejects,
+            "spans": self.spans,
+            "thinned": sorted(self.filtered_tables),
+            "lost": self.lost,
         }
 
     @classmethod
@@ -108,7 +113,7 @@ class ReplayStats:
             [SourceLog(**log) for log in document["logs"]],
             document["byte_count"],
             document["record_count"],
-            [FindingRecord(**found) for found in document["found"]],
+            [FindingRecord(**finding) for finding in document["found"]],
             Counter(document["records"]),
             Counter(document["rejects"]),
             {name: [span and _span_from_json(span) for span in listed] for name, listed in spans},

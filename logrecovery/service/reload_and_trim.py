@@ -1,7 +1,7 @@
-"""The hand-over after a save: hold the gateways, reload the databases, trim the RDBs, release the gateways.
+"""After a save: hold the gateways, tell the HDBs to reload, trim the RDBs, and release the gateways.
 
 An RDB is told only what a database has just said that it serves, and a gateway is held only on a lease. So
-a hand-over may stop at any point, or be repeated, without harm.
+these steps may stop at any point, or be repeated, without harm. The manual calls them the hand-over.
 """
 
 from __future__ import annotations
@@ -52,8 +52,8 @@ class NotifiedProcess:
 
 
 @dataclass
-class HandOver:
-    """What one hand-over did. It lists the processes that it changed, or failed to.
+class ReloadReport:
+    """What one `reload_and_trim` did. It lists the processes that it changed, or failed to.
 
     `hdb_dates` are the dates that some HDB serves. None: no HDB was asked.
     """
@@ -90,7 +90,7 @@ class HandOver:
 
 
 class Notifier:
-    """Remembers which databases have seen the latest save, so that each hand-over catches up the rest."""
+    """Remembers which databases have seen the latest save, so that each call catches up the rest."""
 
     def __init__(self, parameters: RecoveryParameters, clock: Clock = SYSTEM_CLOCK) -> None:
         self._parameters = parameters
@@ -106,7 +106,7 @@ class Notifier:
         """The folder that this tier serves has changed, so all its databases must reload."""
         self._current[tier].clear()
 
-    def hand_over(self) -> HandOver:
+    def reload_and_trim(self) -> ReloadReport:
         """Dead processes are found, and all that grows with history is done, before a gateway is held."""
         databases = [*self._targets(HDB), *self._targets(INTRADAY_HDB)]
         stale = [database for database in databases if database.address not in self._current[database.role]]
@@ -117,7 +117,7 @@ class Notifier:
             self._connect([*(asked or stale), *rdbs], links)
             gateways = self._targets(GATEWAY) if any(database.client for database in stale) else []
             self._connect(gateways, links)
-            done = HandOver([*stale, *rdbs, *gateways])
+            done = ReloadReport([*stale, *rdbs, *gateways])
             _call_each(stale if asked or gateways else [], self._prepare)
             unprepared = [each for each in asked if each in stale and not each.is_prepared]
             _call_each(unprepared, self._note_folder)
@@ -173,7 +173,7 @@ class Notifier:
                 _call_each(missing, connect)
 
     @contextmanager
-    def _holding(self, gateways: Sequence[NotifiedProcess], done: HandOver) -> Iterator[None]:
+    def _holding(self, gateways: Sequence[NotifiedProcess], done: ReloadReport) -> Iterator[None]:
         started_s = self._clock.monotonic_s()
         try:
             _call_each(gateways, lambda gateway: _link(gateway).call(OFFLINE, self._holder, long(LEASE_S)))
@@ -232,7 +232,7 @@ class Notifier:
                 self._foreign.add(database.address)
         database.parts = self._folder_at_reload.get(database.address, ())
 
-    def _trim(self, rdbs: Sequence[NotifiedProcess], parts: Sequence[RowRange], done: HandOver) -> None:
+    def _trim(self, rdbs: Sequence[NotifiedProcess], parts: Sequence[RowRange], done: ReloadReport) -> None:
         held_dates = {part.date for rdb in rdbs for part in rdb.parts}
         parts = [part for part in parts if part.date in held_dates]
         if self._parameters.trim_unsaved_rows:

@@ -1,6 +1,6 @@
 """A recovery process that stays up: scheduled EOD, or the intraday watcher.
 
-All work happens on one thread, so two runs never overlap. What is due is read from the logs and the
+All work happens on one thread, so two runs never overlap. What needs saving is read from the logs and the
 HDB each time, so a restart needs nothing special.
 """
 
@@ -16,10 +16,11 @@ from hdb.intraday.manifest import intraday_dates, read_intraday_manifest
 from logrecovery.eod.recovery import Recovery
 from logrecovery.intraday.steps import Intraday
 from logrecovery.parameters import RecoveryParameters
-from logrecovery.process import Outcome, RecoveryJob, mail_report, mailing_failure
 from logrecovery.report import Report
 from logrecovery.schedule import cron, every
-from logrecovery.service.reload_and_trim import HandOver, Notifier
+from logrecovery.service.job import Outcome, RecoveryJob, mail_report, mailing_failure
+from logrecovery.service.pending_notices import UnattendedRecovery
+from logrecovery.service.reload_and_trim import Notifier, ReloadReport
 from logrecovery.service.succession import Succession
 from tickcore.errors import ExitCode, RetickError
 from tickcore.ipc.auth.users import Right
@@ -29,7 +30,7 @@ from tickcore.service.process import CLEAR, Service
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 CATCH_UP_PERIOD = timedelta(seconds=10)
-"""How often, at least, processes that missed a hand-over are tried again."""
+"""How often, at least, processes that missed a reload or trim are tried again."""
 REMINDER_PERIOD = timedelta(hours=1)
 """A failure recurs at every poll until it is put right. It is logged and mailed only this often."""
 
@@ -43,10 +44,10 @@ class Watcher:
     def __init__(self, parameters: RecoveryParameters, clock: Clock = SYSTEM_CLOCK) -> None:
         self._parameters = parameters
         self._clock = clock
-        self._operator = RecoveryJob(parameters, clock=clock)
-        self.succession = Succession(parameters.hdb_directory, parameters.name, self._operator.recovery.fs)
+        self._job = RecoveryJob(parameters, UnattendedRecovery, clock=clock)
+        self.succession = Succession(parameters.hdb_directory, parameters.name, self._job.recovery.fs)
         self._notifier = Notifier(parameters, clock)
-        self._intraday = Intraday(self._operator.recovery) if parameters.mode == "intraday" else None
+        self._intraday = Intraday(self._job.recovery) if parameters.mode == "intraday" else None
         if self._intraday is None and parameters.schedule:
             self._schedule = cron(parameters.schedule, parameters.timezone)
         else:
@@ -58,7 +59,7 @@ class Watcher:
         self._run_faults: list[str] = []
         self._clear_faults: list[str] = []
         self._mail_fault: str | None = None
-        self._hand_over = HandOver()
+        self._last_reload = ReloadReport()
         self._announced: set[date] = set()
         self._failed_in_a_row = 0
         self._totals = dict.fromkeys(("runs_total", "failed_runs_total", "rows_total", "bytes_total"), 0)
@@ -80,7 +81,7 @@ class Watcher:
         return max(0.0, (min(self._next_run, self._next_catch_up) - self._now()).total_seconds())
 
     def poll(self) -> None:
-        """Save all that is due, oldest first, with a hand-over after each save."""
+        """Save all that is unsaved, oldest first, and reload and trim after each save."""
         self._is_working = True
         outcomes = [self._conclude(outcome) for outcome in self._saves()]
         if not any(outcome.has_saved for outcome in outcomes):
@@ -90,13 +91,13 @@ class Watcher:
         self._quiet_until = {fault: self._quiet_until[fault] for fault in self._run_faults}
 
     def _saves(self) -> Iterator[Outcome]:
-        recovery = self._operator.recovery
+        recovery = self._job.recovery
         try:
             if self._intraday:
                 yield from map(Outcome, iter(self._intraday.step, None))
             else:
-                yield from (Outcome(Report([recovery.recover(day)])) for day in recovery.due_days())
-            self.succession.look_at(recovery.last_listed)
+                yield from (Outcome(Report([recovery.recover(day)])) for day in recovery.unsaved_days())
+            self.succession.look_at(recovery.finder.last_listed)
         except (RetickError, OSError) as error:
             yield Outcome(error=str(error))
 
@@ -107,8 +108,8 @@ class Watcher:
                     self._notifier.note_change(INTRADAY_HDB)
                 else:
                     self._announce(day.date)
-            outcome.hand_over = self._notify()
-        self._operator.finish(outcome)
+            outcome.reload = self._reload_and_trim()
+        self._job.finish(outcome)
         self._count(outcome)
         now = self._now()
         if now >= self._quiet_until.get(_gist(outcome), now):
@@ -117,52 +118,52 @@ class Watcher:
             _log.log(logging.WARNING if outcome.exit_code else logging.INFO, "%s", outcome.text())
             if mail_report(self._parameters, outcome):
                 self._mail_fault = outcome.mail_error
-        self._operator.note_told(outcome)
+        self._job.mark_notified(outcome)
         if outcome.has_saved:
-            self._clear_joined_days()
+            self._clear_days_in_hdb()
         return outcome
 
     def _announce(self, day: date) -> None:
         self._announced.add(day)
         self._notifier.note_change(HDB)
 
-    def _notify(self) -> HandOver:
+    def _reload_and_trim(self) -> ReloadReport:
         with suppress(RetickError, OSError):
-            self._sequences = _saved_sequences(self._operator.recovery)
-        self._hand_over = self._notifier.hand_over()
-        self._failed_in_a_row = self._failed_in_a_row + 1 if self._hand_over.failures else 0
+            self._sequences = _saved_sequences(self._job.recovery)
+        self._last_reload = self._notifier.reload_and_trim()
+        self._failed_in_a_row = self._failed_in_a_row + 1 if self._last_reload.failures else 0
         retry_delay = min(self._failed_in_a_row * _RETRY_STEP, CATCH_UP_PERIOD)
         self._next_catch_up = self._now() + (retry_delay or CATCH_UP_PERIOD)
-        return self._hand_over
+        return self._last_reload
 
     def _catch_up(self) -> None:
         """Reload the databases that missed a save, and trim again any RDB that has restarted."""
-        earlier = self._hand_over.failures
-        done = self._notify()
+        earlier = self._last_reload.failures
+        done = self._reload_and_trim()
         if done.failures != earlier or done.trimmed_row_count:
             level = logging.WARNING if done.failures else logging.INFO
-            _log.log(level, "catching up:\n%s", Outcome(hand_over=done).text())
-        self._clear_joined_days()
+            _log.log(level, "catching up:\n%s", Outcome(reload=done).text())
+        self._clear_days_in_hdb()
 
-    def _clear_joined_days(self) -> None:
-        """A day's intraday data goes only once every HDB has reloaded since the join, and one serves it."""
+    def _clear_days_in_hdb(self) -> None:
+        """A day's intraday data goes only once every HDB has reloaded since its merge, and one serves it."""
         if not self._intraday:
             return
         earlier, self._clear_faults = self._clear_faults, []
         try:
-            for day in self._intraday.joined_days():
+            for day in self._intraday.days_in_hdb():
                 if day not in self._announced:
                     # Someone else, such as `retick recover`, has saved it.
                     self._announce(day)
-                    self._notify()
-                if not self._hand_over.has_reached_all(HDB):
+                    self._reload_and_trim()
+                if not self._last_reload.has_reached_all(HDB):
                     return
-                if self._hand_over.hdb_dates is not None and day not in self._hand_over.hdb_dates:
+                if self._last_reload.hdb_dates is not None and day not in self._last_reload.hdb_dates:
                     raise RetickError(f"no HDB serves {date_name(day)}. Check each one's hdbDirectory")
                 self._notifier.note_change(INTRADAY_HDB)
                 self._intraday.clear(day)
                 self._announced.remove(day)
-                self._notify()
+                self._reload_and_trim()
         except (RetickError, OSError) as error:
             self._clear_faults = [f"cannot clear intraday data that is now in the HDB: {error}"]
             if self._clear_faults != earlier:
@@ -187,8 +188,8 @@ class Watcher:
         gauges = {"last_exit_code": float(outcome.exit_code)}
         if outcome.has_saved:
             gauges["last_save_timestamp_s"] = self._now().timestamp()
-        if outcome.hand_over:
-            gauges["gateway_hold_s"] = outcome.hand_over.hold_s
+        if outcome.reload:
+            gauges["gateway_hold_s"] = outcome.reload.hold_s
         self._gauges = self._gauges | gauges
 
     def status(self) -> dict[str, Any]:
@@ -206,7 +207,7 @@ class Watcher:
         }
 
     def _problems(self) -> list[str]:
-        problems = [*self._run_faults, *self._clear_faults, *self._hand_over.failures]
+        problems = [*self._run_faults, *self._clear_faults, *self._last_reload.failures]
         problems += self.succession.problems(self._parameters.port)
         folder = None if self._parameters.ls_process else self._parameters.log_directory
         if folder and not folder.exists():

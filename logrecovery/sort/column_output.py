@@ -14,7 +14,7 @@ from hdb.format.table_writer import TableWriter
 from logrecovery.progress import Advance
 from logrecovery.sort.column_stats import ColumnStats, saved_order
 from logrecovery.sort.runs import Chunk
-from logrecovery.sort.symbols import Domain
+from logrecovery.sort.symbols import SymList
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, ColumnSchema, TableSchema
 from tickcore.q.values import Array, Symbols, Vector
@@ -25,8 +25,8 @@ class SortedTable(Protocol):
     """A table's rows, ready to be read once in saved order: from runs, or from the intraday directory."""
 
     schema: TableSchema
-    domain: Domain
-    census: ColumnStats
+    sym_list: SymList
+    column_stats: ColumnStats
     row_count: int
     thread_count: int
     """How many columns are best read at once."""
@@ -42,22 +42,22 @@ class Positions:
 
     def __init__(self, names: list[bytes], positions: Array) -> None:
         self._by_name = dict(zip(names, positions.tolist(), strict=True))
-        self._by_code: dict[Domain, Array] = {}
+        self._by_code: dict[SymList, Array] = {}
 
     def of_names(self, names: list[bytes]) -> Array:
         """A name that no saved row uses has no position, and gives -1."""
         return np.fromiter(map(self._by_name.get, names, repeat(-1)), np.int64, len(names))
 
-    def by_code(self, domain: Domain) -> Array:
-        if domain not in self._by_code:
-            self._by_code[domain] = self.of_names(list(domain.names))
-        return self._by_code[domain]
+    def by_code(self, sym_list: SymList) -> Array:
+        if sym_list not in self._by_code:
+            self._by_code[sym_list] = self.of_names(list(sym_list.names))
+        return self._by_code[sym_list]
 
 
 def symbols_of(tables: Mapping[str, SortedTable]) -> list[bytes]:
     """The tables' symbols in the order in which kdb+ would add them to `sym`."""
     ordered = (tables[name] for name in sorted(tables))
-    return list(dict.fromkeys(name for table in ordered for name in table.census.symbols(table.schema)))
+    return list(dict.fromkeys(name for table in ordered for name in table.column_stats.symbols(table.schema)))
 
 
 def in_order_of(names: Sequence[str], model: Sequence[str]) -> list[str]:
@@ -71,9 +71,9 @@ def write_table(
 ) -> None:
     """`advance` counts values, of which there are rows times columns. `model` is the HDB's column order."""
     columns = saved_order(table.schema)
-    by_code = positions.by_code(table.domain)
+    by_code = positions.by_code(table.sym_list)
 
-    table.domain.order()  # Brought up to date here, because several threads are about to read it.
+    table.sym_list.order()  # Brought up to date here, because several threads are about to read it.
     chunks, stopping = table.columns(), Event()
 
     def write(column: ColumnSchema) -> None:
@@ -82,7 +82,7 @@ def write_table(
             writer.parted(SYM, by_code[codes], counts)
             advance(table.row_count)
             return
-        qtype = table.census.saved_type(column)
+        qtype = table.column_stats.saved_type(column)
         with writer.column(column.name, qtype) as file:
             for chunk in chunks[column.name]:
                 if stopping.is_set():

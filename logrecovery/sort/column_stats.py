@@ -58,15 +58,15 @@ class ColumnStats:
         return [name for column in enumerated for name in self.firsts.get(column, ())]
 
     def absorb(self, later: ColumnStats) -> ColumnStats:
-        """Take in the census of the rows that follow these, and return the part of it that was new."""
-        news = ColumnStats(kinds=later.kinds)
+        """Take in the statistics of the rows that follow these, and return the part that was new."""
+        unseen = ColumnStats(kinds=later.kinds)
         for column, names in later.firsts.items():
             known = self.firsts.setdefault(column, {})
-            news.firsts[column] = {name: None for name in names if name not in known}
+            unseen.firsts[column] = {name: None for name in names if name not in known}
             known.update(names)
         for column, kinds in later.kinds.items():
             self.kinds.setdefault(column, set()).update(kinds)
-        return news
+        return unseen
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -17,7 +17,7 @@ from hdb.format.column_writer import repeated
 from logrecovery.sort._rows import Merger, Planner, Sorting, tally
 from logrecovery.sort.column_stats import ColumnStats
 from logrecovery.sort.run_file import RunFile
-from logrecovery.sort.symbols import Domain
+from logrecovery.sort.symbols import SymList
 from tickcore.coerce.updates import Columns
 from tickcore.log.decode.blocks import row_count_of
 from tickcore.q.qtypes import QType
@@ -33,7 +33,7 @@ CHUNK_BYTES = 1 << 20
 _ONE_KEY = np.zeros(1, np.int32)
 
 Chunk: TypeAlias = "Array | Items"
-"""Some rows of one column: fixed-width values, a symbol's codes in the domain, or encoded items."""
+"""Some rows of one column: fixed-width values, a symbol's codes in `sym_list`, or encoded items."""
 
 
 class TableRuns:
@@ -42,10 +42,10 @@ class TableRuns:
     thread_count = 3
     """Enough to keep two cores and a disk busy. Each more holds its runs and its column on disk at once."""
 
-    def __init__(self, schema: TableSchema, domain: Domain, stem: Path, fs: FileSystem) -> None:
+    def __init__(self, schema: TableSchema, sym_list: SymList, stem: Path, fs: FileSystem) -> None:
         self.schema = schema
-        self.domain = domain
-        self.census = ColumnStats()
+        self.sym_list = sym_list
+        self.column_stats = ColumnStats()
         self.row_count = 0
         self._stem = stem
         self._fs = fs
@@ -61,13 +61,13 @@ class TableRuns:
         return RunFile(self._stem.with_suffix(f".{self._file_count}.runs"), self._fs)
 
     def flush(self, columns: Columns) -> None:
-        """Sort one block of rows, whose symbols are in the domain, and save it as the next run."""
+        """Sort one block of rows, whose symbols are in `sym_list`, and save it as the next run."""
         if not (row_count := row_count_of(columns)):
             return
         if self.schema.has_syms:
             syms = columns[SYM]
             assert isinstance(syms, Symbols)
-            sorting = Sorting(syms.codes, self.domain.order())
+            sorting = Sorting(syms.codes, self.sym_list.order())
         else:
             sorting = Sorting(np.zeros(row_count, np.int32), _ONE_KEY)
         self._groups.add([sorting.groups])
@@ -75,7 +75,7 @@ class TableRuns:
             if isinstance(column, Symbols):
                 self._count(name, column.codes)
             if isinstance(column, Items):
-                self.census.note_items(name, column)
+                self.column_stats.note_items(name, column)
                 self._files[name].add([sorting.items(column.offsets, column.data)])
             elif name in self._files:
                 values = np.ascontiguousarray(column.codes if isinstance(column, Symbols) else column.data)
@@ -86,12 +86,12 @@ class TableRuns:
         counts = self._counts.get(column, np.zeros(0, np.int64))
         if len(counts) <= (last := int(codes.max())):
             counts = self._counts[column] = np.pad(counts, (0, last + 1 - len(counts)))
-        self.census.note_symbols(column, self.domain.named(tally(codes, counts)))
+        self.column_stats.note_symbols(column, self.sym_list.named(tally(codes, counts)))
 
     def groups(self) -> tuple[Array, Array]:
         """The codes of `sym` in saved order, and how many rows each has."""
         counts = self._counts.get(SYM, np.zeros(0, np.int64))
-        order = self.domain.order()
+        order = self.sym_list.order()
         codes = order[order < len(counts)]
         codes = codes[counts[codes] > 0]
         return codes, counts[codes]
@@ -141,7 +141,7 @@ class TableRuns:
 
     def _steps(self, runs: range) -> Iterator[Array]:
         with self._groups.reading(runs) as groups:
-            planner = Planner(groups, self.domain.ranks() if self.schema.has_syms else _ONE_KEY)
+            planner = Planner(groups, self.sym_list.ranks() if self.schema.has_syms else _ONE_KEY)
             while len(steps := planner.take(CHUNK_BYTES)):
                 yield steps
 

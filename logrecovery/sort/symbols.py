@@ -11,7 +11,7 @@ from tickcore.q.values import Array, Column, Symbols, Table, Vector
 from tickcore.q.wire import Items, encode_items
 
 
-class Domain:
+class SymList:
     """A list of names that only grows. A symbol's code is its position in it.
 
     New names never change the order of the old ones, so a run sorted early is still sorted at the end.

@@ -14,7 +14,7 @@ import numpy as np
 
 from logrecovery.sort.column_stats import ColumnStats
 from logrecovery.sort.runs import Chunk, TableRuns
-from logrecovery.sort.symbols import Domain
+from logrecovery.sort.symbols import SymList
 from tickcore.q.columns import concat
 from tickcore.q.qtypes import DAY_MS, QType
 from tickcore.q.schema import TableSchema
@@ -42,23 +42,23 @@ class MergedTable:
     def __init__(self, parts: Sequence[TableRuns], stem: Path, fs: FileSystem) -> None:
         self.schema = parts[0].schema
         self.row_count = sum(part.row_count for part in parts)
-        self.census = ColumnStats()
+        self.column_stats = ColumnStats()
         codes: dict[bytes, int] = {}
         self._recodings = []
         for part in parts:
-            self.census.absorb(part.census)
+            self.column_stats.absorb(part.column_stats)
             self._recodings.append(
-                np.array([codes.setdefault(x, len(codes)) for x in part.domain.names], "<i4")
+                np.array([codes.setdefault(x, len(codes)) for x in part.sym_list.names], "<i4")
             )
-        self.domain = Domain(list(codes))
+        self.sym_list = SymList(list(codes))
         self._parts, self._path, self._fs = parts, stem.with_suffix(".order"), fs
 
     def groups(self) -> tuple[Array, Array]:
-        totals = np.zeros(len(self.domain.names), np.int64)
+        totals = np.zeros(len(self.sym_list.names), np.int64)
         for part, recoding in zip(self._parts, self._recodings, strict=True):
             codes, counts = part.groups()
             totals[recoding[codes]] += counts
-        order = self.domain.order()
+        order = self.sym_list.order()
         order = order[totals[order] > 0]
         return order, totals[order]
 
@@ -76,7 +76,7 @@ class MergedTable:
         ranks, bounds = np.zeros(1, np.int32), np.array([0, part.row_count])
         if self.schema.has_syms:
             codes, counts = part.groups()
-            ranks, bounds = self.domain.ranks()[self._recodings[number][codes]], offsets_of(counts)
+            ranks, bounds = self.sym_list.ranks()[self._recodings[number][codes]], offsets_of(counts)
         start, last = 0, np.zeros(0, _KEY)
         for chunk in part.peek(name or self.schema.column_names[0]):
             keys = np.zeros(len(chunk), _KEY)

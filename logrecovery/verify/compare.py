@@ -142,27 +142,27 @@ class _DayCheck:
         self._saved = saved
 
     def run(self, found: Verification) -> None:
-        census = LogPassStats()
+        stats = LogPassStats()
         logged: defaultdict[str, Fingerprints] = defaultdict(Fingerprints)
-        for name, piece in self._logs.rows(census):
-            logged[name].add(piece, census.schema[name])
-        found.problems += census.problems
+        for name, piece in self._logs.rows(stats):
+            logged[name].add(piece, stats.schema[name])
+        found.problems += stats.problems
         day = date_name(from_q_date(self._date))
-        for name, schema in sorted(census.schema.items()):
+        for name, schema in sorted(stats.schema.items()):
             saved_rows = 0
             try:
                 saved_rows = self._saved[name].row_count(self._date) if name in self._saved else 0
                 difference = (
-                    self._compare(schema, logged[name], len(census.series.get(name, ())) > 1)
-                    if saved_rows or census.row_counts[name]
+                    self._compare(schema, logged[name], len(stats.series.get(name, ())) > 1)
+                    if saved_rows or stats.row_counts[name]
                     else None
                 )
             except DataError as error:
                 difference = Difference(str(error))
-            found.tables.append(TableVerdict(day, name, census.row_counts[name], saved_rows, difference))
-        lacked = [name for name in census.unknown_tables if name not in self._saved]
+            found.tables.append(TableVerdict(day, name, stats.row_counts[name], saved_rows, difference))
+        lacked = [name for name in stats.unknown_tables if name not in self._saved]
         found.tables += [TableVerdict(day, name, 0, 0, _UNCOUNTED) for name in lacked]
-        found.other_tables += [f"{day} {name}" for name in self._saved if name not in census.schema]
+        found.other_tables += [f"{day} {name}" for name in self._saved if name not in stats.schema]
 
     def _compare(self, schema: TableSchema, logged: Fingerprints, is_merged: bool) -> Difference | None:
         if (source := self._saved.get(schema.name)) is None:

@@ -68,7 +68,7 @@ class LogsOfDay:
 
     def rows(
         self,
-        census: LogPassStats,
+        stats: LogPassStats,
         tables: Collection[str] | None = None,
         syms: Collection[bytes] | None = None,
     ) -> Iterator[tuple[str, Table]]:
@@ -78,19 +78,19 @@ class LogsOfDay:
             for block in reader.blocks(log.source):
                 for name in block.columns:
                     piece = block.table(name)
-                    census.schema = reader.schema
-                    census.row_counts[name] += len(piece)
-                    census.series.setdefault(name, set()).add(series)
+                    stats.schema = reader.schema
+                    stats.row_counts[name] += len(piece)
+                    stats.series.setdefault(name, set()).add(series)
                     yield name, piece
-        census.schema = reader.schema
-        census.unknown_tables = sorted(reader.counts.keys() - reader.schema.keys())
-        census.problems = [str(finding) for finding in (*self._day.gaps(), *reader.findings)]
+        stats.schema = reader.schema
+        stats.unknown_tables = sorted(reader.counts.keys() - reader.schema.keys())
+        stats.problems = [str(finding) for finding in (*self._day.gaps(), *reader.findings)]
 
     @cached_property
     def census(self) -> LogPassStats:
-        census = LogPassStats()
-        deque(self.rows(census), maxlen=0)
-        return census
+        stats = LogPassStats()
+        deque(self.rows(stats), maxlen=0)
+        return stats
 
     @property
     def schema(self) -> Schema:
@@ -110,8 +110,8 @@ class LoggedTable(TableSource):
         self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None
     ) -> Iterator[Table]:
         if syms is None or syms:
-            logs, census = self._by_date[date], LogPassStats()
-            for _, piece in logs.rows(census, [self.schema.name], syms):
+            logs, stats = self._by_date[date], LogPassStats()
+            for _, piece in logs.rows(stats, [self.schema.name], syms):
                 yield conform(piece, self.schema, columns, logs.logs[0].name)
-            for problem in census.problems:
+            for problem in stats.problems:
                 warnings.warn(problem, stacklevel=1)

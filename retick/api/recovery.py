@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from logrecovery.parameters import RecoveryParameters
-from logrecovery.process import Outcome, recover_once
+from logrecovery.process import recover_once
 from logrecovery.progress import no_bar
 from logrecovery.report import DayReport
+from logrecovery.service.job import Outcome
 from retick.api.arguments import Day, PathLike, Paths, day_of, path_of, paths_of
 from tickcore.errors import ExitCode
 from tickcore.q.qtypes import date_name
@@ -42,7 +43,7 @@ class RecoveryReport:
         ]
         seconds = sum(sum(day.timings_s.values()) for day in self.days)
         read = f"{html_page.counted(sum(day.record_count for day in self.days), 'record')} in {seconds:.2f} s"
-        unreached = outcome.hand_over.lines() if outcome.hand_over else ()
+        unreached = outcome.reload.lines() if outcome.reload else ()
         return html_page.page(
             f"Recovery of {outcome.headline()}",
             read,

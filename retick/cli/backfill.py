@@ -60,11 +60,11 @@ def backfill(
     )
     recovery = Recovery(parameters)
     plan, report = plan_backfill(recovery, *span), Report()
-    if plan.due:
-        count = min(workers or len(os.sched_getaffinity(0)), len(plan.due))
+    if plan.to_recover:
+        count = min(workers or len(os.sched_getaffinity(0)), len(plan.to_recover))
         pool = ClusterWorkers(scheduler) if scheduler else LocalWorkers(count)
         try:
-            report = Backfill(recovery, plan.due, pool).run(terminal_progress() or logged_progress)
+            report = Backfill(recovery, plan.to_recover, pool).run(terminal_progress() or logged_progress)
         except KeyboardInterrupt:
             typer.echo("Stopped. The days that were saved are whole. Run this again for the rest.", err=True)
             raise

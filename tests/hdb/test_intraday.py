@@ -40,7 +40,7 @@ def noted(syms, first):
 FIRST, SECOND = noted("b a b", 1), noted("c b a", 4)
 
 
-def test_hours_read_back_in_the_order_of_the_hdb(tmp_path, monkeypatch):
+def test_intervals_read_back_in_the_order_of_the_hdb(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "_BATCH_ROWS", 2)
     save_hour(tmp_path, DAY, {"trade": FIRST}, {"trade": (10, 13)})
     save_hour(tmp_path, DAY, {"trade": SECOND}, {"trade": (13, 16)})
@@ -96,7 +96,7 @@ def test_a_crash_at_any_step_shows_only_committed_rows_and_is_cut_back(tmp_path)
     assert step > 50
 
 
-def test_a_new_column_is_null_in_earlier_hours_and_a_lost_one_is_refused(tmp_path):
+def test_a_new_column_is_null_in_earlier_intervals_and_a_lost_one_is_refused(tmp_path):
     save_hour(tmp_path, DAY, {"trade": trades("a")})
     more = {"venue": symbols(["x"]), "bid": vector(QType.REAL, [1]), "note": column_of([string("n")])}
     save_hour(tmp_path, DAY, {"trade": trades("b", **more)})

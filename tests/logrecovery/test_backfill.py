@@ -1,17 +1,19 @@
 import json
 import os
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 import psutil
 import pytest
 
 from hdb.write.partition_swap import hold_lock
 from logrecovery.backfill.planner import Backfill
-from logrecovery.backfill.workers import LocalWorkers
+from logrecovery.backfill.workers import ClusterWorkers, LocalWorkers, WorkerBug
+from logrecovery.progress import no_bar
 from logrecovery.replay.discovery import DayLogs
 from tests.support.commands import RETICK, free_port, has_ended, is_listening, retick, wait_until
 from tests.support.recovery import Site, m, quote, record
@@ -75,12 +77,57 @@ def test_a_range_with_no_logs_is_an_error(site):
     assert "no logs" in retick("backfill", *site.arguments()[1:], "--from", "2030.01.01", expect=1).stderr
 
 
-def test_a_call_that_kills_every_worker_fails_alone():
-    workers = LocalWorkers(1)
-    with pytest.raises(PeerError, match="every worker that tried it died"):
-        workers.call(os._exit, 1)
-    assert workers.call(abs, -2) == 2
-    workers.close()
+@pytest.mark.parametrize(
+    ("death", "said"),
+    [
+        ((signal.raise_signal, signal.SIGKILL), "died. If they ran out of memory"),
+        ((signal.raise_signal, signal.SIGTERM), r"died, the last of signal 15 \(Terminated\).$"),
+        ((os._exit, 7), "died, the last with exit code 7.$"),
+    ],
+)
+def test_a_call_that_ends_every_worker_fails_alone_and_only_a_kill_is_blamed_on_memory(death, said):
+    with closing(LocalWorkers(1)) as workers:
+        with pytest.raises(PeerError, match=f"every worker that tried it {said}"):
+            workers.call(*death)
+        assert workers.call(abs, -2) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ((json.loads, None), "TypeError: the JSON object must be"),
+        ((exec, "raise EOFError('early')"), "EOFError: early"),
+        ((Lock,), "TypeError: cannot pickle"),
+    ],
+)
+def test_a_workers_exception_is_a_bug_with_a_traceback_and_costs_no_worker(call, said, caplog):
+    with closing(LocalWorkers(1)) as workers:
+        pid = workers.call(os.getpid)
+        with pytest.raises(WorkerBug, match=f"a worker raised {said}"):
+            workers.call(*call)
+        assert workers.call(os.getpid) == pid
+    (logged,) = caplog.messages
+    assert "Traceback (most recent call last)" in logged
+    assert said in logged
+
+
+def test_a_workers_memory_error_is_no_bug():
+    with closing(LocalWorkers(1)) as workers, pytest.raises(MemoryError):
+        workers.call(exec, "raise MemoryError")
+
+
+class BuggyOnOneDay(LocalWorkers):
+    def call(self, function, parameters, subject, *more):
+        is_hit = isinstance(subject, DayLogs) and subject.date.day == 3
+        return super().call(function, parameters, subject, *([None] if is_hit else more))
+
+
+def test_a_workers_bug_fails_its_day_and_the_rest_go_on(site, caplog):
+    recovery = site.recovery()
+    report = Backfill(recovery, recovery.finder.dated_days()[1:4], BuggyOnOneDay(1)).run(no_bar)
+    assert [day.is_written for day in report.days] == [True, False, True]
+    assert report.days[1].error.startswith("replay: a worker raised TypeError")
+    assert "in _replay" in caplog.text
 
 
 @contextmanager
@@ -127,6 +174,19 @@ def test_a_dask_cluster_that_loses_a_worker_makes_the_same_hdb(site, tmp_path):
         kill_one_in_mid_day(site, ["--scheduler", address], lambda _: [one, two])
 
 
+def test_a_dask_workers_exception_is_a_bug_with_a_traceback(caplog):
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster,
+        closing(ClusterWorkers(cluster.scheduler_address)) as workers,
+        pytest.raises(WorkerBug, match="a worker raised TypeError"),
+    ):
+        workers.call(json.loads, None)
+    assert "in loads" in caplog.text
+
+
 class StuckOnOneDay:
     """Runs calls in this process. The second day's replay lasts until the workers are closed."""
 
@@ -158,7 +218,7 @@ def test_after_ctrl_c_a_second_run_still_makes_the_same_hdb(site):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Backfill(recovery, recovery.days(), workers).run(lambda *_: nullcontext(interrupt))
+        Backfill(recovery, recovery.finder.requested_days(), workers).run(lambda *_: nullcontext(interrupt))
     backfill(site)
     assert site.files() == site.afresh()
 
@@ -166,7 +226,7 @@ def test_after_ctrl_c_a_second_run_still_makes_the_same_hdb(site):
 def test_workers_do_not_outlive_a_killed_backfill(site):
     lock = str(site.hdb / "retick$/locks" / DATES[0])
     with (
-        site.recovery().store.stage(site.recovery().days()[0].date),
+        site.recovery().store.stage(site.recovery().finder.requested_days()[0].date),
         started(RETICK, "backfill", *site.arguments()[1:], "--workers", 1) as command,
     ):
         (worker,) = wait_until(

@@ -39,7 +39,7 @@ def test_empty_logs_give_no_rows_and_a_quiet_table_is_saved_typed(site):
 
 
 @pytest.mark.parametrize("tail", [m(3)[:-5], bytes(4096)], ids=["torn", "zeros"])
-def test_a_bad_tail_is_saved_aside(site, tail):
+def test_a_bad_tail_is_kept_in_rejects(site, tail):
     log = site.log(m(1), m(2), tail)
     before = log.read_bytes()
     report = site.recover(expect=3)
@@ -86,7 +86,7 @@ def test_a_sync_that_fails_after_the_swap_says_that_the_partition_is_in_place(si
 
     site.log(m(1))
     assert "is in place" in site.recover(expect=1, fs=Disk()).error
-    assert [day.date for day in site.recovery().due_days()] == [DAY]
+    assert [day.date for day in site.recovery().unsaved_days()] == [DAY]
     site.recover()
     assert site.sizes() == [1]
 

@@ -15,8 +15,8 @@ def forget_that_we_wrote_it(site):
     (site.hdb / "retick$/manifests/2024.01.02.json").unlink()
 
 
-def due(site, **values):
-    return [day.date.day for day in site.recovery(**values).due_days()]
+def unsaved(site, **values):
+    return [day.date.day for day in site.recovery(**values).unsaved_days()]
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
@@ -40,11 +40,11 @@ def test_the_same_content_is_left_as_it_is(site, is_ours):
     ],
     ids=["no .d", "missing column", "short column"],
 )
-def test_a_half_written_table_is_due_and_replaced(site, harm):
+def test_a_half_written_table_needs_recovery_and_is_replaced(site, harm):
     site.log(m(1), m(2))
     site.recover()
     harm(site.hdb / "2024.01.02/trade")
-    assert due(site) == [2]
+    assert unsaved(site) == [2]
     report = site.recover()
     assert report.tables["trade"].outcome == "replaced"
     assert (Path(report.kept_aside[0]) / "trade/time").exists()
@@ -113,48 +113,48 @@ def test_a_partition_is_not_taken_for_the_root(site):
     assert "one partition" in site.recover(expect=1, hdb_directory=site.hdb / "2024.01.02").error
 
 
-def test_a_day_is_due_once_it_has_ended_and_until_it_is_saved(site):
+def test_a_day_needs_recovery_once_it_has_ended_and_until_it_is_saved(site):
     site.log(m(1))
-    assert due(site, clock=FakeClock("2024-01-02T23:59:00Z")) == []
-    assert due(site, clock=FakeClock("2024-01-02T23:59:00Z"), timezone="Europe/Paris") == [2]
+    assert unsaved(site, clock=FakeClock("2024-01-02T23:59:00Z")) == []
+    assert unsaved(site, clock=FakeClock("2024-01-02T23:59:00Z"), timezone="Europe/Paris") == [2]
     site.recover(clock=FakeClock("2024-01-02T12:00:00Z"))
-    assert due(site) == [2]
+    assert unsaved(site) == [2]
     site.recover()
-    assert due(site) == []
+    assert unsaved(site) == []
     site.log(m(1), m(2))
-    assert due(site) == [2]
+    assert unsaved(site) == [2]
 
 
 def test_our_day_ends_when_its_daily_log_is_sealed(site):
     site.our_log(f"{DAILY}_0000", {"trade": trades("A")})
     site.our_log(DAILY, {"quote": None}, seal=False)
-    assert due(site) == []
+    assert unsaved(site) == []
     site.our_log(DAILY, {"quote": None})
-    assert due(site) == [2]
+    assert unsaved(site) == [2]
 
 
 @pytest.mark.parametrize("values", [{"filter_list": "A"}, {"replay_table_list": "trade"}])
-def test_a_day_recovered_in_part_is_still_due(site, values):
+def test_a_day_recovered_in_part_still_needs_recovery(site, values):
     site.log(m(1), m(2, "B"), quote(1))
     site.recover(**values)
-    assert (due(site), due(site, **values)) == ([2], [])
+    assert (unsaved(site), unsaved(site, **values)) == ([2], [])
 
 
-def test_a_day_with_a_gap_is_not_due_again_until_its_logs_change(site):
+def test_a_day_with_a_gap_is_not_recovered_again_until_its_logs_change(site):
     site.log(m(2), name=f"{DAILY}_0001")
     site.recover(expect=3)
-    assert due(site) == []
+    assert unsaved(site) == []
     site.log(m(1), name=f"{DAILY}_0000")
-    assert due(site) == [2]
+    assert unsaved(site) == [2]
 
 
-def test_a_whole_partition_from_elsewhere_and_a_new_table_make_nothing_due(site):
+def test_a_whole_partition_from_elsewhere_and_a_new_table_need_no_recovery(site):
     site.log(m(1))
     site.recover()
     site.schema.write_text(site.schema.read_text() + TRADE.replace("trade", "later"))
-    assert due(site) == []
+    assert unsaved(site) == []
     forget_that_we_wrote_it(site)
-    assert due(site, replay_table_list=["trade", "quote"]) == []
+    assert unsaved(site, replay_table_list=["trade", "quote"]) == []
 
 
 def test_a_log_and_its_copy_are_refused(site):

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from hdb.format.splay import SplayedTable
 from hdb.format.sym_file import encode_names, read_names
-from logrecovery.replay.double_buffer import overlap
+from logrecovery.backfill.planner import replay_apart
+from logrecovery.replay.replayer import double_buffered
 from logrecovery.sort import run_file, runs
-from logrecovery.sort.symbols import Domain
+from logrecovery.sort.symbols import SymList
 from retick.demo.market import log_records
 from tests.support.databases import by_sym, expanded, read_table, trades
 from tests.support.recovery import DAILY, Site, every_type, m, quote, record, site_of
+from tickcore.errors import DataError
 from tickcore.q import wire
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType
@@ -55,11 +57,11 @@ def test_sym_grows_table_by_table_and_column_by_column_in_log_order(site, block_
 
 
 @given(st.lists(st.binary(max_size=3), unique=True, max_size=60), st.sets(st.integers(0, 60)))
-def test_a_domain_stays_in_order_however_its_names_arrive(names, pauses):
-    domain = Domain([])
+def test_a_sym_list_stays_in_order_however_its_names_arrive(names, pauses):
+    sym_list = SymList([])
     for end in [*sorted(pauses), len(names)]:
-        domain.names += names[len(domain.names) : end]
-        assert domain.named(domain.order()) == sorted(names[:end])
+        sym_list.names += names[len(sym_list.names) : end]
+        assert sym_list.named(sym_list.order()) == sorted(names[:end])
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"\xff" * len(data)])
@@ -68,10 +70,11 @@ def test_scratch_files_that_change_before_the_merge_fail_the_day(tmp_path, suffi
     site = Site(tmp_path, "t:([]sym:`$();note:())")
     site.log(record("t", [symbol("B"), string("x")]), record("t", [symbol("A"), string("y")]))
     recovery = site.recovery()
-    replayed = recovery.replay(recovery.days()[0], tmp_path / "scratch")
+    replayed = replay_apart(recovery, recovery.finder.requested_days()[0], tmp_path / "scratch")
     path = tmp_path / f"scratch/1.{suffix}.runs"
     path.write_bytes(damage(path.read_bytes()))
-    assert "scratch files" in recovery.publish(replayed).error
+    with pytest.raises(DataError, match="scratch files"):
+        recovery.write_down(replayed.day.date, lambda _: replayed)
     assert not (site.hdb / "2024.01.02").exists()
 
 
@@ -105,8 +108,8 @@ def test_a_schema_with_no_types_still_sorts_and_filters_by_sym(site):
 
 
 def test_a_day_of_many_logs_is_merged_once(site, monkeypatch):
-    for hour in range(24):
-        site.log(record("trade", trades("B A", first=2 * hour)), name=f"{DAILY}_{hour:04}")
+    for interval in range(24):
+        site.log(record("trade", trades("B A", first=2 * interval)), name=f"{DAILY}_{interval:04}")
     merges = []
     planner = runs.Planner
     monkeypatch.setattr(runs, "Planner", lambda *arguments: merges.append(1) or planner(*arguments))
@@ -115,12 +118,12 @@ def test_a_day_of_many_logs_is_merged_once(site, monkeypatch):
     assert len(merges) == 1
 
 
-def test_overlapped_work_keeps_order_and_passes_on_a_failure():
+def test_double_buffered_work_keeps_order_and_passes_on_a_failure():
     used = []
-    overlap(iter(range(500)), used.append)
+    double_buffered(iter(range(500)), used.append)
     assert used == list(range(500))
     with pytest.raises(ZeroDivisionError):
-        overlap(iter(range(10**9)), lambda item: 1 / (item - 7))
+        double_buffered(iter(range(10**9)), lambda item: 1 / (item - 7))
 
 
 def without_junk(data):

@@ -100,12 +100,12 @@ def read_table(folder, root):
 
 
 def save_day(root, day, tables, origin=None, compression=None, fs=DISK):
-    """Publish tables, sorted by sym, replacing any of the same names."""
+    """Save tables, sorted by sym, replacing any of the same names."""
     store = Store(root, fs)
     with store.stage(day) as stage:
         for name, table in tables.items():
             write_table(stage.table(name, len(table), compression), by_sym(table), store)
-        return stage.publish(dict.fromkeys(tables, origin or Origin()))
+        return stage.swap_in(dict.fromkeys(tables, origin or Origin()))
 
 
 def span(start, end, history=UNNAMED):

@@ -71,7 +71,7 @@ def test_initial_state_funct_and_final_state_funct(site, name, was_saved):
     assert (site.folder / "noted").read_text() == was_saved
 
 
-def test_final_state_funct_runs_after_the_hand_over_and_its_failure_undoes_nothing(site):
+def test_final_state_funct_runs_after_the_reload_and_its_failure_undoes_nothing(site):
     with kdb_tick_hdb() as hdb:
         outcome = recover(site, finalStateFunct='"hooks.py:fail"', hdbProcessList=f"`:{hdb.address}")
     assert (outcome.exit_code, hdb.requests, site.sizes()) == (3, ["\\l ."], [2, 1])
@@ -141,14 +141,14 @@ def intraday_tables(site):
     return {name: table.row_count for name, table in manifest.tables.items()}
 
 
-def finish_an_hour(site, number):
+def finish_an_interval(site, number):
     site.log(m(1), quote(2), name=f"{DAILY}_{number:04}")
     site.log(name=f"{DAILY}_{number + 1:04}")
 
 
 @pytest.mark.parametrize(("listed", "saved"), [("", {"trade": 1, "quote": 1}), ("`quote", {"quote": 1})])
 def test_intraday_directory_and_intraday_table_list(site, listed, saved):
-    finish_an_hour(site, 0)
+    finish_an_interval(site, 0)
     Watcher(load(site, **INTRADAY, intradayTableList=listed), FakeClock()).tick()
     assert intraday_tables(site) == saved
 
@@ -158,7 +158,7 @@ def test_intraday_frequency(site, literal, period_s):
     clock = FakeClock()
     watcher = Watcher(load(site, **INTRADAY, intradayFrequency=literal), clock)
     watcher.tick()
-    finish_an_hour(site, 0)
+    finish_an_interval(site, 0)
     while not site.idb.joinpath("2024.01.02").exists():
         clock.sleep(1)
         watcher.tick()

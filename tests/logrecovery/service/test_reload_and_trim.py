@@ -7,7 +7,8 @@ import pytest
 from hdb.format.table_writer import TableWriter
 from hdb.intraday.manifest import intraday_dates
 from hdb.process import Hdb
-from logrecovery.process import RecoveryJob, recover_once
+from logrecovery.process import recover_once
+from logrecovery.service.job import RecoveryJob
 from logrecovery.service.reload_and_trim import Notifier
 from logrecovery.sort.runs import TableRuns
 from rdb.tables import RdbTable
@@ -114,7 +115,7 @@ def test_one_dead_hdb_does_not_stop_the_other_and_the_gateway_comes_back(site, s
     targets = system.targets() | {"hdb_process_list": [dead, system.addresses["hdb"]]}
     outcome = recover_once(site.parameters(schema_file=None, log_file_list=site.logs, date=DAY, **targets))
     assert "Reloaded 1 of 2 HDBs" in outcome.text()
-    assert (outcome.exit_code, [dead in failure for failure in outcome.hand_over.failures]) == (3, [True])
+    assert (outcome.exit_code, [dead in failure for failure in outcome.reload.failures]) == (3, [True])
     assert tiers(system) == {"rdb": [], "ihdb": [], "hdb": [0, 1]}
     assert not status(system.addresses["gw"])["offline"]
 
@@ -167,7 +168,7 @@ def test_a_database_of_another_folder_does_not_cause_a_trim(site, system):
     assert system.sizes("rdb") == [0, 1]
 
 
-def test_names_and_service_classes_are_resolved_at_each_hand_over(site, system):
+def test_names_and_service_classes_are_resolved_at_each_reload(site, system):
     watcher = site.watcher(tickerplant=system.tp.address, ihdb_services="ihdb", rdb_process_list="rdb")
     watcher.poll()
     system.start("second", "ihdb")
@@ -179,12 +180,12 @@ def test_names_and_service_classes_are_resolved_at_each_hand_over(site, system):
 
 def test_an_unknown_name_or_an_empty_class_is_reported(site, system):
     parameters = site.parameters(tickerplant=system.tp.address, hdb_process_list="hbd", rdb_services="x")
-    unknown, empty = Notifier(parameters).hand_over().failures
+    unknown, empty = Notifier(parameters).reload_and_trim().failures
     assert "no process named hbd" in unknown
     assert "service class x: no process" in empty
 
 
-def test_a_failed_join_keeps_the_intraday_data_alerts_once_and_finishes_later(
+def test_a_failed_eod_merge_keeps_the_intraday_data_alerts_once_and_finishes_later(
     site, system, mailbox, monkeypatch
 ):
     watcher = site.watcher(error_email_list="oncall@example.com", **mailbox.parameters, **system.targets())
@@ -246,7 +247,9 @@ def test_a_gateway_is_held_during_the_reload_and_frees_itself_if_recovery_stalls
 
     system.publish(1)
     with kdb_tick_hdb(on_reload=stall) as hdb:
-        done = Notifier(site.parameters(hdb_process_list=hdb.address, gw_process_list=gateway)).hand_over()
+        done = Notifier(
+            site.parameters(hdb_process_list=hdb.address, gw_process_list=gateway)
+        ).reload_and_trim()
     assert (done.failures, answers) == ([], [[0]])
     assert done.hold_s >= 0.9
 
@@ -267,7 +270,7 @@ def test_a_saved_days_logs_may_be_removed_while_the_system_runs(site, system):
     assert (system.sizes("gw"), watcher.status()["problems"]) == ([0, 1, 2], [])
 
 
-def joined_but_for_the_watcher(site, system, **values):
+def merged_but_for_the_watcher(site, system, **values):
     watcher = site.watcher(**system.targets() | values)
     system.publish(2)
     system.roll()
@@ -277,7 +280,7 @@ def joined_but_for_the_watcher(site, system, **values):
 
 
 def test_a_day_recovered_by_hand_reaches_the_hdb_before_its_intraday_data_goes(site, system):
-    watcher = joined_but_for_the_watcher(site, system)
+    watcher = merged_but_for_the_watcher(site, system)
     site.recover(schema_file=None, date=DAY)
     watcher.poll()
     assert tiers(system) == {"rdb": [], "ihdb": [], "hdb": [0, 1]}
@@ -285,7 +288,7 @@ def test_a_day_recovered_by_hand_reaches_the_hdb_before_its_intraday_data_goes(s
 
 def test_intraday_data_stays_and_is_reported_if_the_hdb_serves_another_folder(site, system, mailbox):
     mail = {"error_email_list": "oncall@example.com", **mailbox.parameters}
-    watcher = joined_but_for_the_watcher(site, system, hdb_directory=site.folder / "elsewhere", **mail)
+    watcher = merged_but_for_the_watcher(site, system, hdb_directory=site.folder / "elsewhere", **mail)
     watcher.poll()
     watcher.poll()
     assert system.sizes("ihdb") == [0, 1]
@@ -299,12 +302,12 @@ def test_a_day_that_a_kdb_hdb_has_not_reloaded_is_not_trimmed(site, system):
     with kdb_tick_hdb() as hdb:
         targets = {"hdb_process_list": hdb.address, "rdb_process_list": system.addresses["rdb"]}
         notifier = Notifier(site.parameters(**targets))
-        notifier.hand_over()
+        notifier.reload_and_trim()
         site.recover(schema_file=None, date=DAY)
-        notifier.hand_over()
+        notifier.reload_and_trim()
         assert system.sizes("rdb") == [0, 1]
         notifier.note_change(HDB)
-        notifier.hand_over()
+        notifier.reload_and_trim()
         assert system.sizes("rdb") == []
 
 
@@ -316,19 +319,19 @@ def test_our_databases_load_before_the_gateway_is_held(site, system, monkeypatch
         return load(self)
 
     monkeypatch.setattr(Hdb, "_load", watched)
-    done = Notifier(site.parameters(**system.targets())).hand_over()
+    done = Notifier(site.parameters(**system.targets())).reload_and_trim()
     assert (done.failures, was_offline) == ([], [False, False])
     assert done.hold_s > 0
 
 
 @pytest.mark.parametrize("mode", ["intraday", "eod"])
-def test_a_day_saved_just_before_a_kill_is_still_told_of_once(site, system, mailbox, monkeypatch, mode):
+def test_a_day_saved_just_before_a_kill_is_still_reported_once(site, system, mailbox, monkeypatch, mode):
     (site.folder / "hooks.py").write_text(
         "def done(report):\n    open(__file__ + '.calls', 'a').write(report['days'][0]['stage'] + ' ')\n"
     )
     values = {"mode": mode, "final_state_funct": f"{site.folder}/hooks.py:done", "schedule": "@daily"}
     values |= {"email_list": "desk@example.com", **mailbox.parameters}
-    watcher = joined_but_for_the_watcher(site, system, **values)
+    watcher = merged_but_for_the_watcher(site, system, **values)
     finish = RecoveryJob.finish
 
     def die(self, outcome):
