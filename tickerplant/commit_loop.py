@@ -1,55 +1,92 @@
-"""Puts a plant on the event loop: log, then publish; sync and roll on a thread; wait out a full disk.
+"""Drives the core from the event loop: log, then publish; sync on a thread; wait out a full disk.
 
-Work is done at once unless a roll or a failed write is in its way. Then it waits in the backlog, in order.
+Work is done at once unless the logs are being reopened, or a write has failed. Then it waits in the
+backlog, in order.
 """
 
 import asyncio
 import logging
-import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from tickcore.errors import QError, RetickError
-from tickcore.protocol.events import DayEnd, Roll
-from tickerplant.core import TickerplantCore
+from tickcore.protocol.events import Sequences
+from tickerplant.core import TickerplantCore, Update
 from tickerplant.ingest._chunks import Chunk
 from tickerplant.logs.log_set import LogPosition
 from tickerplant.logs.rejects import RejectLog
-from tickerplant.pubsub.fanout import Fanout
 
 logger = logging.getLogger(__name__)
 
 MAX_BACKLOG_BYTES = 64 << 20
 _JOB_OVERHEAD_BYTES = 1024
-_CLOCK_CHECK_S = 0.25
 _POLL_S = 0.01
 
 
-@dataclass(slots=True)
-class _Job:
-    """A boundary's action gives the boundary to cross, if any. Any other's gives the reply."""
+class Subscribers(Protocol):
+    """Where rows go once they are logged."""
 
+    awaits_sync: bool
+    """Whether any subscriber takes only synced rows, so that a sync should begin at once."""
+
+    def publish(self, chunk: Chunk) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def note_synced(self, sequences: Sequences) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reopening:
+    """A change to the open logs, during which no row is logged."""
+
+    on_disk: Callable[[], None]
+    """Runs on the disk thread, again and again until it succeeds."""
+    afterwards: Callable[[], Any] = lambda: None
+    """Runs on the event loop before any later row is logged, and gives the reply."""
+
+
+@dataclass(slots=True)
+class _AsyncUpdate:
+    action: Callable[[], None]
+
+
+@dataclass(slots=True)
+class _SyncRequest:
     action: Callable[[], Any]
-    reply: asyncio.Future[Any] | None
-    size_bytes: int = 0
-    is_boundary: bool = False
+    reply: asyncio.Future[Any]
+
+
+@dataclass(slots=True)
+class _AsyncReopening:
+    plan: Callable[[], Reopening | None]
+
+
+@dataclass(slots=True)
+class _SyncReopening:
+    plan: Callable[[], Reopening]
+    reply: asyncio.Future[Any]
+
+
+_Job: TypeAlias = _AsyncUpdate | _SyncRequest | _AsyncReopening | _SyncReopening
+_Awaited = _SyncRequest | _SyncReopening
+"""While the logs cannot be written, these are refused. Other jobs are held."""
 
 
 class CommitLoop:
-    def __init__(self, core: TickerplantCore) -> None:
-        self.core = core
-        self.fanout = Fanout(core)
-        self.rejects = RejectLog(core, self._sync_soon)
+    def __init__(self, core: TickerplantCore, subscribers: Subscribers) -> None:
+        self.rejects = RejectLog(core.log_series, core.fs, core.open_day, self._sync_soon)
         self.synced_sequences = core.sequences()
         self.fault: str | None = None
         """Why the logs cannot be written, while they cannot."""
         self.logged_bytes = 0
         self.room: asyncio.Future[None] | None = None
         """Set while the backlog is full, and done when it is empty."""
+        self._core, self._subscribers = core, subscribers
         self._loop = asyncio.get_running_loop()
         self._disk = ThreadPoolExecutor(1, "sync")
         self._disk_lock = asyncio.Lock()
@@ -58,61 +95,79 @@ class CommitLoop:
         self._waiting: list[tuple[asyncio.Future[Any], Any]] = []
         self._has_backlog, self._wants_sync = asyncio.Event(), asyncio.Event()
         self._sync_timer: asyncio.TimerHandle | None = None
-        self._frozen_mark: LogPosition | None = None
-        self._due_ns = core.due_ns()
+        self._sync_delay_s = core.parameters.sync_interval / 1000
         self._retry_s = core.parameters.retry_interval / 1000
 
     async def run(self) -> None:
         """Until cancelled, or until a log cannot be synced."""
-        await asyncio.gather(self._work_off_backlog(), self._keep_synced(), self._watch_clock())
+        await asyncio.gather(self._work_off_backlog(), self._keep_synced())
 
-    def mark(self) -> LogPosition:
+    def log_and_publish(self, update: Update) -> None:
+        """The one way in for rows. Call it from an action that was given to `submit` or `request`.
+
+        One log may take its part and the next refuse. The part that was logged is then published alone,
+        since subscribers must be able to reach the end of the logs, and `update` is left with the rest.
+        """
+        logged_count = 0
+        try:
+            for chunk in update.to_log:
+                self._core.append(chunk, update.window_changes)
+                logged_count += 1
+        except Exception:
+            if logged_count:
+                logged, rest = update.to_log[:logged_count], update.to_log[logged_count:]
+                update.to_log = update.to_publish = rest
+                self._publish(logged)
+            raise
+        self._publish(update.to_publish)
+
+    def _publish(self, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            self.logged_bytes += len(chunk.records)
+            self._subscribers.publish(chunk)
+            self._clear_fault()
+        if self._subscribers.awaits_sync:
+            self._wants_sync.set()
+        else:
+            self._sync_soon()
+
+    def published_position(self) -> LogPosition:
         """Where the logs end, with everything up to there published."""
-        self.fanout.flush()
-        return self.position()
+        self._subscribers.flush()
+        return self._core.position()
 
-    def position(self) -> LogPosition:
-        return self._frozen_mark or self.core.log_set.mark()
-
-    def submit(self, action: Callable[[], Any], size_bytes: int = 0) -> None:
-        """`action` logs and then calls `publish`. After an OSError it is tried again."""
-        self._enter(_Job(action, None, size_bytes))
+    def submit(self, action: Callable[[], None], size_bytes: int = 0) -> None:
+        """Call `action` once earlier work is done. After an OSError it is tried again."""
+        if self._backlog or not self._try_update(action):
+            self._enqueue(_AsyncUpdate(action), size_bytes)
 
     def request(self, action: Callable[[], Any], size_bytes: int = 0) -> asyncio.Future[Any]:
         """As `submit`, but gives the action's result once synced, and an OSError gives it up."""
         reply = self._loop.create_future()
-        self._enter(_Job(action, reply, size_bytes))
+        if self._backlog:
+            self._enqueue(_SyncRequest(action, reply), size_bytes)
+        else:
+            self._answer(action, reply)
         return reply
 
-    def cross(self, boundary: Callable[[], Roll | DayEnd | None]) -> asyncio.Future[Any]:
-        """Cross the boundary that `boundary` gives once earlier work is done."""
+    def submit_reopening(self, plan: Callable[[], Reopening | None]) -> None:
+        """Once earlier work is done, do what `plan` then gives."""
+        self._enqueue(_AsyncReopening(plan))
+
+    def request_reopening(self, plan: Callable[[], Reopening]) -> asyncio.Future[Any]:
         reply = self._loop.create_future()
-        self._enqueue(_Job(boundary, reply, is_boundary=True))
+        self._enqueue(_SyncReopening(plan, reply))
         return reply
 
-    def submit_boundary(self, boundary: Callable[[], Roll | DayEnd | None]) -> None:
-        self._enqueue(_Job(boundary, None, is_boundary=True))
+    async def reopen(self, reopening: Reopening) -> None:
+        """As `request_reopening`, but it waits out a full disk, and is never refused."""
+        await self.settled()
+        await self.request_reopening(lambda: reopening)
 
     async def settled(self) -> None:
         """Wait until the backlog is empty, however long the disk stays full."""
         while self._backlog:
             await asyncio.sleep(_POLL_S)
-
-    async def on_disk(self, work: Callable[[], None]) -> None:
-        """Do `work` on the disk's thread, again and again until it succeeds."""
-        if not await self._try_on_disk(work):
-            while not await self._try_on_disk(work):
-                await asyncio.sleep(self._retry_s)
-            self._recover()
-
-    async def between_rows(self, work: Callable[[], None]) -> None:
-        """Do `work`, which may reopen the logs, as `on_disk` does. Only for one who alone submits rows."""
-        await self.settled()
-        self._frozen_mark = self.mark()
-        try:
-            await self.on_disk(work)
-        finally:
-            self._frozen_mark = None
 
     def synced(self) -> asyncio.Future[Any]:
         """Done when all that is logged so far is on stable storage."""
@@ -120,85 +175,38 @@ class CommitLoop:
         self._await_sync(reply, None)
         return reply
 
-    def log(self, chunk: Chunk) -> None:
-        self.publish([self.core.append(chunk)])
+    async def on_disk(self, work: Callable[[], None]) -> None:
+        """Do `work` on the disk thread, again and again until it succeeds. Rows are logged meanwhile."""
+        if not await self._try_on_disk(work):
+            while not await self._try_on_disk(work):
+                await asyncio.sleep(self._retry_s)
+            self._clear_fault()
 
-    def publish(self, chunks: list[Chunk]) -> None:
-        for chunk in chunks:
-            self.logged_bytes += len(chunk.records)
-            self.fanout.publish(chunk)
-            self._recover()
-        if self.fanout.awaits_sync:
-            self._wants_sync.set()
-        else:
-            self._sync_soon()
+    async def finish(self, timeout_s: float) -> None:
+        """Log and sync what is in hand, while `run` still runs. Raises if some of it could not be."""
+        with suppress(QError, TimeoutError):
+            await asyncio.wait_for(self.request(lambda: None), timeout_s)
+        self._subscribers.flush()
+        if held_count := sum(isinstance(job, _AsyncUpdate) for job in self._backlog):
+            raise RetickError(f"stopped with {held_count} batches of async updates not logged: {self.fault}")
 
-    def _sync_soon(self) -> None:
-        if self._sync_timer is None:
-            delay_s = self.core.parameters.sync_interval / 1000
-            self._sync_timer = self._loop.call_later(delay_s, self._wants_sync.set)
+    def close(self) -> None:
+        self._disk.shutdown()
 
-    def check_clock(self, now_ns: int) -> None:
-        """Call with a row's stamp before submitting it, so that it falls on the right side of a boundary."""
-        if now_ns >= self._due_ns:
-            self._due_ns = math.inf
-            self.submit_boundary(self.core.due)
-
-    def reschedule(self) -> None:
-        self._due_ns = self.core.due_ns()
-
-    def _enter(self, job: _Job) -> None:
-        if self._backlog or not self._attempt(job):
-            self._enqueue(job)
-
-    def _enqueue(self, job: _Job) -> None:
-        if job.reply and self.fault and self._backlog:
+    def _enqueue(self, job: _Job, size_bytes: int = 0) -> None:
+        if self.fault and self._backlog and isinstance(job, _Awaited):
             _settle(job.reply, QError(self.fault))
             return
         self._backlog.append(job)
-        self._backlog_bytes += job.size_bytes + _JOB_OVERHEAD_BYTES
+        self._backlog_bytes += size_bytes + _JOB_OVERHEAD_BYTES
         if self._backlog_bytes > MAX_BACKLOG_BYTES and self.room is None:
             self.room = self._loop.create_future()
         self._has_backlog.set()
 
-    def _attempt(self, job: _Job) -> bool:
-        """Whether the job is over."""
-        try:
-            result = job.action()
-        except OSError as error:
-            self._fail(error)
-            if job.reply is None:
-                return False
-            _settle(job.reply, QError(self.fault))
-        except RetickError as error:
-            _settle(job.reply, error)
-        else:
-            if job.reply:
-                self._await_sync(job.reply, result)
-        return True
-
-    def _fail(self, error: OSError) -> None:
-        fault = (
-            f"cannot write {error.filename or 'the log'}: {error.strerror}. Nothing is accepted until it can."
-        )
-        if fault != self.fault:
-            logger.error("%s Async updates are held, and tried again every %g s.", fault, self._retry_s)
-        self.fault = fault
-
-    def _recover(self) -> None:
-        if self.fault:
-            logger.info("The logs can be written again.")
-            self.fault = None
-
     async def _work_off_backlog(self) -> None:
         while await self._has_backlog.wait():
             while self._backlog:
-                job = self._backlog[0]
-                if job.is_boundary:
-                    await self._cross(job)
-                elif not self._attempt(job):
-                    await self._pause()
-                    continue
+                await self._do(self._backlog[0])
                 self._backlog.popleft()
             self._has_backlog.clear()
             self._backlog_bytes = 0
@@ -206,48 +214,96 @@ class CommitLoop:
                 self.room.set_result(None)
                 self.room = None
 
-    async def _pause(self) -> None:
+    async def _do(self, job: _Job) -> None:
+        match job:
+            case _AsyncUpdate(action):
+                while not self._try_update(action):
+                    await self._wait_to_retry()
+            case _SyncRequest(action, reply):
+                self._answer(action, reply)
+            case _AsyncReopening(plan):
+                try:
+                    reopening = plan()
+                except RetickError as error:
+                    logger.error("%s", error)
+                else:
+                    if reopening:
+                        await self._reopen(reopening)
+            case _SyncReopening(plan, reply):
+                try:
+                    reopening = plan()
+                except RetickError as error:
+                    _settle(reply, error)
+                else:
+                    _settle(reply, await self._reopen(reopening))
+
+    def _try_update(self, action: Callable[[], None]) -> bool:
+        """Whether it is over."""
+        try:
+            action()
+        except OSError as error:
+            self._note_fault(error)
+            return False
+        except RetickError as error:
+            logger.error("%s", error)
+        return True
+
+    def _answer(self, action: Callable[[], Any], reply: asyncio.Future[Any]) -> None:
+        try:
+            result = action()
+        except OSError as error:
+            self._note_fault(error)
+            _settle(reply, QError(self.fault))
+        except RetickError as error:
+            _settle(reply, error)
+        else:
+            self._await_sync(reply, result)
+
+    async def _reopen(self, reopening: Reopening) -> Any:
+        """An error here ends `run`, and leaves the core paused, as its logs may be half open."""
+        self._subscribers.flush()
+        self._core.pause()
+        while not await self._try_on_disk(reopening.on_disk):
+            await self._wait_to_retry()
+        self._core.unpause()
+        self._clear_fault()
+        self._wants_sync.set()
+        return reopening.afterwards()
+
+    async def _wait_to_retry(self) -> None:
         """Tell those who wait behind the failed job, and let the retry interval pass."""
         head, *rest = self._backlog
         for job in rest:
-            if job.reply:
+            if isinstance(job, _Awaited):
                 _settle(job.reply, QError(self.fault))
-        self._backlog = deque([head, *(job for job in rest if job.reply is None)])
+        self._backlog = deque([head, *(job for job in rest if not isinstance(job, _Awaited))])
         await asyncio.sleep(self._retry_s)
 
-    async def _cross(self, job: _Job) -> None:
-        try:
-            boundary = job.action()
-        except RetickError as error:
-            _settle(job.reply, error)
-            return
-        if boundary:
-            self._frozen_mark = self.mark()
-            while not await self._try_on_disk(self.core.cross, boundary):
-                await self._pause()
-            self._frozen_mark = None
-            self._recover()
-            self.fanout.announce(boundary)
-            self._wants_sync.set()
-            logger.info("Now writing %s", max(self.core.log_set.mark().open_sizes))
-        self.reschedule()
-        _settle(job.reply, boundary)
-
-    async def _try_on_disk(self, work: Callable[..., None], *arguments: object) -> bool:
+    async def _try_on_disk(self, work: Callable[[], None]) -> bool:
         async with self._disk_lock:
-            logs = {str(path) for path in self.core.log_set.mark().open_sizes}
             try:
-                await self._loop.run_in_executor(self._disk, work, *arguments)
+                await self._loop.run_in_executor(self._disk, work)
             except OSError as error:
-                if error.filename in logs:
-                    # The kernel may have dropped the pages, and a second sync would then report success.
-                    raise RetickError(
-                        f"cannot sync {error.filename}: {error.strerror}. Stopping, as rows since the last "
-                        "sync may be lost. Check the disk, then start again."
-                    ) from error
-                self._fail(error)
+                self._note_fault(error)
                 return False
         return True
+
+    def _note_fault(self, error: OSError) -> None:
+        fault = (
+            f"cannot write {error.filename or 'the log'}: {error.strerror}. Nothing is accepted until it can."
+        )
+        if fault != self.fault:
+            logger.error("%s Async updates are held, and tried again every %g s.", fault, self._retry_s)
+        self.fault = fault
+
+    def _clear_fault(self) -> None:
+        if self.fault:
+            logger.info("The logs can be written again.")
+            self.fault = None
+
+    def _sync_soon(self) -> None:
+        if self._sync_timer is None:
+            self._sync_timer = self._loop.call_later(self._sync_delay_s, self._wants_sync.set)
 
     def _await_sync(self, reply: asyncio.Future[Any], result: Any) -> None:
         self._waiting.append((reply, result))
@@ -259,50 +315,21 @@ class CommitLoop:
             if self._sync_timer:
                 self._sync_timer.cancel()
                 self._sync_timer = None
-            waiting, self._waiting, sequences = self._waiting, [], self.core.sequences()
+            waiting, self._waiting, sequences = self._waiting, [], self._core.sequences()
             if sequences != self.synced_sequences:
-                await self.on_disk(self.core.log_set.sync)
+                await self.on_disk(self._core.sync)
             if self.rejects.unsynced_count:
                 await self._loop.run_in_executor(self._disk, self.rejects.sync)
             self.synced_sequences = sequences
             for reply, result in waiting:
                 _settle(reply, result)
-            self.fanout.note_synced(sequences)
-
-    async def _watch_clock(self) -> None:
-        """The wall clock may jump, so no wait is longer than a moment."""
-        now_ns, state_file = 0, self.core.state_file.path_of("ledger")
-        while True:
-            before_ns, now_ns = now_ns, self.core.clock.now_ns()
-            if now_ns < before_ns:
-                self.reschedule()
-            if not state_file.exists():
-                raise RetickError(
-                    f"{state_file} has gone, and rows logged beside it might never be read. Stopping. Put "
-                    "the log folder back, or start again without it."
-                )
-            self.check_clock(now_ns)
-            await asyncio.sleep(min(_CLOCK_CHECK_S, (self._due_ns - now_ns) / 10**9 + 0.001))
-
-    async def finish(self, timeout_s: float) -> None:
-        """Log and sync what is in hand, while `run` still runs. Raises if some of it could not be."""
-        with suppress(QError, TimeoutError):
-            await asyncio.wait_for(self.request(lambda: None), timeout_s)
-        self.fanout.flush()
-        if held_count := sum(not job.is_boundary and job.reply is None for job in self._backlog):
-            raise RetickError(f"stopped with {held_count} batches of async updates not logged: {self.fault}")
-
-    def close(self) -> None:
-        self._disk.shutdown()
+            self._subscribers.note_synced(sequences)
 
 
-def _settle(reply: asyncio.Future[Any] | None, outcome: object) -> None:
-    if reply is None:
-        if isinstance(outcome, Exception):
-            logger.error("%s", outcome)
-    elif reply.done():
+def _settle(reply: asyncio.Future[Any], outcome: object) -> None:
+    if reply.done():
         return
-    elif isinstance(outcome, Exception):
+    if isinstance(outcome, Exception):
         reply.set_exception(outcome)
     else:
         reply.set_result(outcome)

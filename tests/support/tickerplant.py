@@ -118,7 +118,8 @@ def tickerplant_parameters(folder, schema=SCHEMA_TEXT, **parameters):
 @contextmanager
 def tickerplant_thread(folder, schema=SCHEMA_TEXT, clock=SYSTEM_CLOCK, fs=DISK, **parameters):
     """The same server in this process, which is far quicker to start. Parameters are in snake case."""
-    started, ended = Future(), Future()
+    opened, started, ended = Future(), Future(), Future()
+    settings = tickerplant_parameters(folder, schema, **parameters)
 
     async def serve(tp):
         tickerplant = Tickerplant(tp)
@@ -128,16 +129,17 @@ def tickerplant_thread(folder, schema=SCHEMA_TEXT, clock=SYSTEM_CLOCK, fs=DISK, 
         started.set_result((asyncio.get_running_loop(), tickerplant.service))
         await serving
 
-    def run(tp):
+    def run():
         try:
-            ended.set_result(run_process(serve(tp)))
+            opened.set_result(open_core(settings, fs, clock))  # The thread that makes a core owns it.
+            ended.set_result(run_process(serve(opened.result())))
         except BaseException as error:
-            ended.set_exception(error)
-            if not started.done():
-                started.set_exception(error)
+            for future in (ended, opened, started):
+                if not future.done():
+                    future.set_exception(error)
 
-    with open_core(tickerplant_parameters(folder, schema, **parameters), fs, clock) as tp:
-        threading.Thread(target=run, args=(tp,), daemon=True).start()
+    threading.Thread(target=run, daemon=True).start()
+    with opened.result():
         loop, service = started.result()
         try:
             yield RunningTickerplant(service.server.port, folder / "logs", ended)

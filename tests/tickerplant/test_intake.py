@@ -86,10 +86,11 @@ def test_a_message_with_any_byte_changed_is_left_or_converted_soundly(tmp_path):
     rows = Table(trades([1, 2], "AB").columns | {"note": Mixed([symbol("x"), [symbols("yz"), trades([1])]])})
     taken_count = 0
     with TickerplantCore(tickerplant_parameters(tmp_path, schema)) as tp:
+        validator = tp.new_validator()
         for message in map(update, (rows, [list(column) for column in rows.columns.values()][1:])):
             for at in range(len(message)):
                 for byte in (0, 1, 11, 98, 128, 245):
-                    _, chunks = tp.validator.take_frames(message[:at] + bytes([byte]) + message[at + 1 :])
+                    _, chunks = validator.take_frames(message[:at] + bytes([byte]) + message[at + 1 :])
                     taken_count += len(chunks)
                     assert [len(table) for table in published(chunks)] == [2] * len(chunks)
     assert taken_count

@@ -22,7 +22,8 @@ def start(folder, now="2024-01-02T09:00Z", schema=SCHEMA_TEXT, fs=DISK, **parame
 
 def log(tp, *sizes):
     for size in sizes:
-        tp.apply("trade", Publication(trades([size])))
+        _, update = tp.prepare("trade", Publication(tp.new_validator().conform("trade", trades([size]))))
+        tp.append(*update.to_log, update.window_changes)
 
 
 def test_a_tail_cut_at_any_byte_is_set_aside_and_the_log_goes_on(tmp_path):
@@ -30,7 +31,7 @@ def test_a_tail_cut_at_any_byte_is_set_aside_and_the_log_goes_on(tmp_path):
     with start(whole) as tp:
         log(tp, 1, 2)
     good = (whole / "logs" / DAILY).read_bytes()
-    third = tp.encoder.from_tables("trade", [trades([3])])[0].records
+    third = tp.new_encoder().from_tables("trade", [trades([3])])[0].records
     for number, tail in enumerate([*(third[:length] for length in range(1, len(third))), bytes(4096)]):
         folder = shutil.copytree(whole, tmp_path / str(number))
         (folder / "logs" / DAILY).write_bytes(good + tail)
@@ -64,11 +65,11 @@ def test_what_ended_meanwhile_is_closed(tmp_path, now, logs):
 def test_sequence_numbers_outlive_deleted_logs(tmp_path):
     with start(tmp_path) as tp:
         log(tp, 1, 2)
-        tp.cross(tp.day_end())
+        tp.roll_over(tp.day_end())
     for path in [*tmp_path.glob("logs/sym*"), *tmp_path.glob("logs/retick$/*.sidecar")]:
         path.unlink()
     with start(tmp_path) as tp:
-        assert (tp.log_set.day, tp.sequences()["trade"]) == (datetime.date(2024, 1, 3), 2)
+        assert (tp.open_day(), tp.sequences()["trade"]) == (datetime.date(2024, 1, 3), 2)
 
 
 def test_a_second_tickerplant_on_the_same_logs_is_refused(tmp_path):
@@ -87,7 +88,7 @@ def test_a_column_and_a_table_can_be_added_in_mid_day(tmp_path):
         SCHEMA_TEXT.replace("size:`long$()", "size:`long$();venue:`symbol$()") + "news:([]time:0#0Np;text:())"
     )
     with start(tmp_path, schema=wider) as tp:
-        tp.apply("trade", Publication(tp.validator.conform("trade", trades([2]))))
+        log(tp, 2)
     assert logged(tmp_path / "logs") == [1, 2]
     assert logged(tmp_path / "logs", column="venue") == [b"", b""]
 
@@ -105,10 +106,10 @@ def test_a_change_that_would_split_a_day_waits_for_the_next(tmp_path, change, me
     with pytest.raises(UsageError, match=message):
         start(tmp_path, **change)
     with start(tmp_path) as tp:
-        tp.cross(tp.day_end())
+        tp.roll_over(tp.day_end())
     with start(tmp_path, **change) as tp:
-        tp.apply("trade", Publication(tp.validator.conform("trade", trades([2]))))
-        written = max(tp.log_set.mark().open_sizes)
+        log(tp, 2)
+        written = tp.position().current_log
     assert logged(written) == [2]
 
 
@@ -144,12 +145,12 @@ def test_a_day_end_that_fails_at_any_step_is_finished_later(tmp_path, step, rest
     log(tp, 1)
     fs.renames_left, boundary = step, tp.day_end()
     with pytest.raises(OSError, match="No space"):
-        tp.cross(boundary)
+        tp.roll_over(boundary)
     if restarts:
         tp.close()
         tp = start(tmp_path, "2024-01-03T00:00Z", intraday_tables=["trade"])
     else:
-        tp.cross(boundary)
+        tp.roll_over(boundary)
     with tp:
         log(tp, 2)
     assert [logged(path) for path in sorted(tmp_path.glob("logs/*_*"))] == [[1], [2]]
@@ -169,9 +170,9 @@ def test_rows_are_synced_even_if_the_sidecar_has_no_room(tmp_path, monkeypatch):
         log(tp, 1)
         with monkeypatch.context() as patch:
             patch.setattr(File, "write_at", no_room)
-            tp.log_set.sync()
+            tp.sync()
         assert read_sidecar(tmp_path / "logs" / DAILY).ends["trade"] == 0
-        tp.log_set.sync()
+        tp.sync()
         assert read_sidecar(tmp_path / "logs" / DAILY).ends["trade"] == 1
 
 

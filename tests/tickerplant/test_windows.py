@@ -100,12 +100,12 @@ def test_a_window_agrees_with_a_plain_model_and_with_a_replay_of_its_changes(ste
         assert sorted(row for row, _ in resolution.refusals) == refused
         unlogged.append(resolution.changes)
         if ending == "commit":
-            window.commit()
+            window.apply(window.take_changes())
             for changes in unlogged:
                 follower.replay(changes)
             committed, unlogged = state, []
         elif ending == "rollback":
-            window.rollback()
+            window.take_changes()
             state, unlogged = committed, []
         assert rows_of(window.rows()) == rows_of(follower.rows()) == list(committed.values())
 
@@ -113,7 +113,7 @@ def test_a_window_agrees_with_a_plain_model_and_with_a_replay_of_its_changes(ste
 def filled(*rows, **options):
     window = KeyedWindow(schema_of(), **options)
     window.resolve(Publication(table_of(rows)))
-    window.commit()
+    window.apply(window.take_changes())
     return window
 
 
@@ -128,7 +128,7 @@ def test_base_data_is_the_state_when_it_was_asked_for():
     window = filled(("A", 1, 5, ""), ("B", 1, 6, ""))
     blocks = window.base_blocks(1)
     window.resolve(publication([("A", 1, 0, ""), ("B", 1, 7, "")], "du"))
-    window.commit()
+    window.apply(window.take_changes())
     assert list(map(rows_of, blocks)) == [[("A", 1, 5, "", "i")], [("B", 1, 6, "", "i")]]
 
 
@@ -146,7 +146,7 @@ def test_a_full_window_refuses_new_keys_until_one_is_deleted():
     rows = [("B", 1, 1, ""), ("A", 1, 6, ""), ("A", 1, 0, ""), ("B", 1, 2, "")]
     resolution = window.resolve(publication(rows, "ppdp"))
     assert resolution.refusals == [(0, "the window is full: raise maxWindowRows")]
-    window.commit()
+    window.apply(window.take_changes())
     assert rows_of(window.rows()) == [("B", 1, 2, "")]
 
 

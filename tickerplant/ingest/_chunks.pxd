@@ -22,18 +22,19 @@ cdef class TableLayout:
     cdef readonly str name
     cdef readonly bytes raw_name
     cdef bytes qtypes, column_names, bare_head, named_head
-    cdef Py_ssize_t position, column_count, sym_column, lane
+    cdef Py_ssize_t position, column_count, sym_column, log_kind
     cdef bint is_window
 
 
 cdef class Chunk:
     cdef readonly bytes records
     cdef readonly dict row_counts
-    cdef readonly Py_ssize_t record_count, lane
+    cdef readonly Py_ssize_t record_count
+    cdef Py_ssize_t log_kind
     cdef bytes index
     cdef list layouts
 
-    cdef Chunk part(self, Py_ssize_t lane)
+    cdef Chunk part(self, Py_ssize_t log_kind)
 
 
 cdef Chunk chunk_of(bytes records, bytes index, list layouts)

@@ -3,13 +3,12 @@ from tickcore.q.schema import TableSchema
 class TableLayout:
     name: str
     raw_name: bytes
-    def __init__(self, table: TableSchema, lane: int, is_window: bool) -> None: ...
+    def __init__(self, table: TableSchema, log_kind: int, is_window: bool) -> None: ...
 
 class Chunk:
     records: bytes
     row_counts: dict[str, int]
     record_count: int
-    lane: int
     def by_log(self) -> list[Chunk]: ...
 
 class View:

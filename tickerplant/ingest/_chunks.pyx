@@ -14,7 +14,7 @@ cdef enum:
     KEPT_CAPACITY = 8 << 20
     MESSAGE_HEAD = 8
     HINT_COUNT = 1 << 16
-    MANY_LANES = -1
+    MANY_LOGS = -1
 
 
 @cython.final
@@ -48,13 +48,13 @@ cdef class RecordBuffer:
 
 @cython.final
 cdef class TableLayout:
-    """One table as it is logged. `lane` numbers the log that it goes to."""
+    """One table as it is logged. `log_kind` says which open log it goes to."""
 
-    def __cinit__(self, table, Py_ssize_t lane, bint is_window):
+    def __cinit__(self, table, Py_ssize_t log_kind, bint is_window):
         names = table.column_names
         self.name, self.raw_name = table.name, table.name.encode()
         self.qtypes = bytes([column.qtype for column in table.columns])
-        self.column_count, self.lane, self.is_window = len(self.qtypes), lane, is_window
+        self.column_count, self.log_kind, self.is_window = len(self.qtypes), log_kind, is_window
         self.column_names = b"".join([name.encode() + b"\0" for name in names])
         self.sym_column = names.index("sym") if "sym" in names else -1
         if self.sym_column >= 0 and self.qtypes[self.sym_column] != SYMBOL:
@@ -66,23 +66,23 @@ cdef class TableLayout:
 
 @cython.final
 cdef class Chunk:
-    """Whole records, in the order in which they came. `lane` is negative if they go to several logs."""
+    """Whole records, in the order in which they came. `log_kind` is negative if they go to several logs."""
 
     def by_log(self):
         """A chunk for each log."""
         cdef TableLayout layout
-        if self.lane != MANY_LANES:
+        if self.log_kind != MANY_LOGS:
             return [self]
-        lanes = {layout.lane for layout in self.layouts if layout.name in self.row_counts}
-        return [self.part(lane) for lane in sorted(lanes)]
+        log_kinds = {layout.log_kind for layout in self.layouts if layout.name in self.row_counts}
+        return [self.part(log_kind) for log_kind in sorted(log_kinds)]
 
-    cdef Chunk part(self, Py_ssize_t lane):
+    cdef Chunk part(self, Py_ssize_t log_kind):
         cdef const Record* source = <const Record*><const char*>self.index
         cdef RecordBuffer records = RecordBuffer(), index = RecordBuffer()
         cdef Py_ssize_t start = 0, shift
         cdef Record moved
         for _ in range(self.record_count):
-            if (<TableLayout>self.layouts[source.table]).lane == lane:
+            if (<TableLayout>self.layouts[source.table]).log_kind == log_kind:
                 shift = start - records.size
                 moved = Record(source.table, source.row_count, source.columns_at - shift, source.end - shift)
                 records.put(<const char*>self.records + start, source.end - start)
@@ -98,7 +98,8 @@ cdef Chunk chunk_of(bytes records, bytes index, list layouts):
     cdef Chunk chunk = Chunk()
     cdef TableLayout layout = layouts[entries.table]
     cdef Py_ssize_t at
-    chunk.records, chunk.index, chunk.layouts, chunk.lane = records, index, layouts, layout.lane
+    chunk.records, chunk.index, chunk.layouts = records, index, layouts
+    chunk.log_kind = layout.log_kind
     chunk.record_count, chunk.row_counts = len(index) // sizeof(Record), {}
     cdef Py_ssize_t* row_counts = <Py_ssize_t*>calloc(len(layouts), sizeof(Py_ssize_t))
     if not row_counts:
@@ -110,8 +111,8 @@ cdef Chunk chunk_of(bytes records, bytes index, list layouts):
             if row_counts[entries[at].table]:
                 layout = layouts[entries[at].table]
                 chunk.row_counts[layout.name], row_counts[layout.position] = row_counts[layout.position], 0
-                if layout.lane != chunk.lane:
-                    chunk.lane = MANY_LANES
+                if layout.log_kind != chunk.log_kind:
+                    chunk.log_kind = MANY_LOGS
     finally:
         free(row_counts)
     return chunk
@@ -166,7 +167,7 @@ cdef class View:
             if layout.name in self.wanted:
                 syms, kept_count = self.wanted[layout.name], record.row_count
                 if syms is not None and layout.sym_column >= 0:
-                    kept_count = self.mark(p, record, layout, syms)
+                    kept_count = self.select_rows(p, record, layout, syms)
                     if not as_messages:
                         self.number(record, seen[layout.name])
                         seen[layout.name] += record.row_count
@@ -174,7 +175,9 @@ cdef class View:
                     self.write(p, record, layout, kept_count, as_messages)
             record += 1
 
-    cdef Py_ssize_t mark(self, const uint8_t* p, const Record* record, TableLayout layout, syms) except -1:
+    cdef Py_ssize_t select_rows(
+        self, const uint8_t* p, const Record* record, TableLayout layout, syms
+    ) except -1:
         """Fill `keep` with whether each row is wanted, and count those that are."""
         cdef Py_ssize_t at = record.columns_at + VECTOR_HEAD, row, length, kept_count = 0
         for _ in range(layout.sym_column):

@@ -21,7 +21,7 @@ from tickerplant.ingest._converter import Converter
 from tickerplant.ingest._intake import Intake
 
 STAMPED_TYPES = (QType.TIMESTAMP, QType.TIMESPAN, QType.TIME)
-_FITS_PER_FITTER = 1000
+_USES_PER_COERCER = 1000
 
 
 class Encoder:
@@ -122,9 +122,9 @@ class Validator:
         return self._coercer.take_table(table)
 
     def _ready_converter(self) -> Converter:
-        """A fitter remembers every symbol that it has seen, so it is replaced now and then."""
-        self._fit_count += 1
-        if self._fit_count > _FITS_PER_FITTER:
+        """A coercer remembers every symbol that it has seen, so it is replaced now and then."""
+        self._use_count += 1
+        if self._use_count > _USES_PER_COERCER:
             self._renew_coercer()
         self._coercer.set_stamp(self._intake.timestamp, self._intake.timespan)
         return self._converter
@@ -133,7 +133,7 @@ class Validator:
         tables = self._schema.values()
         windows = frozenset(index for index, table in enumerate(tables) if table.key_count)
         self._coercer = TableCoercer({table.name: replace(table, key_count=0) for table in tables})
-        self._converter, self._fit_count = Converter(self._coercer, windows, self._earlier), 0
+        self._converter, self._use_count = Converter(self._coercer, windows, self._earlier), 0
 
     def _converted(self) -> list[Chunk]:
         parts = {
@@ -155,7 +155,7 @@ class Validator:
 
 
 def _exact_columns(schema: TableSchema, data: Value) -> Table | None:
-    """Bulk loaders send every column in its own type, and that needs no fitting."""
+    """Bulk loaders send every column in its own type, and that needs no coercion."""
     if not isinstance(data, list) or len(data) != len(schema.columns):
         return None
     columns: dict[str, Column] = {

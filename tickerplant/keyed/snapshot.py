@@ -20,7 +20,7 @@ from tickcore.system.fs import DISK, FileSystem
 from tickcore.system.versioned_json import StoredFormat
 from tickerplant.keyed.window import MAX_ROWS, KeyedWindow
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _FORMAT = StoredFormat("window snapshot", 1)
 _CHECKSUM_BYTES = 8
@@ -73,7 +73,7 @@ def _conformed(path: Path, rows: Table, saved: TableSchema, schema: TableSchema)
                 f"a {column.qtype.label} column {column.name}, whose values do not fit {qtype.label}"
             )
     if dropped := [name for name in saved.column_names if name not in logged.qtypes]:
-        _log.warning(
+        logger.warning(
             "The window %s has lost the columns %s, and their values.", schema.name, ", ".join(dropped)
         )
     return conform(rows, logged, logged.column_names, path)

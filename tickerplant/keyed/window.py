@@ -1,11 +1,11 @@
 """The state of a keyed window, and how opcodes resolve against it into the changes that are logged.
 
-A change takes two steps, `resolve` and then `commit`, so that the log can be written between them.
+Changes are resolved first, and applied as a separate step, so that the log can be written between the two.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -29,12 +29,24 @@ Row: TypeAlias = tuple[Any, ...]
 MAX_ROWS = 5_000_000
 
 
+class WindowChanges(NamedTuple):
+    """Inserts, updates and deletes that have been resolved, with the opcode of each."""
+
+    rows: Sequence[Row]
+    ops: bytes | bytearray
+
+    @classmethod
+    def of_logged(cls, schema: TableSchema, changes: Table) -> Self:
+        """`changes` have the window's own columns and types."""
+        return cls(_tuples(schema, changes), bytes(_cells(changes[OP_COLUMN], QType.CHAR)))
+
+
 class KeyedWindow:
     def __init__(self, schema: TableSchema, max_rows: int = MAX_ROWS) -> None:
         self.schema = schema
         self._max_rows = max_rows
         self._rows: dict[Row, Row] = {}
-        # Resolved and not yet committed: the changes in order, and their net effect on keys and size.
+        # Resolved and not yet taken: the changes in order, and their net effect on keys and size.
         self._changes: list[Row] = []
         self._ops = bytearray()
         self._pending: dict[Row, Row | None] = {}
@@ -44,11 +56,11 @@ class KeyedWindow:
         return len(self._rows)
 
     def rows(self) -> Table:
-        """The committed state, in order of insertion."""
+        """The applied state, in order of insertion."""
         return self._table(list(self._rows.values()))
 
     def base(self) -> Table:
-        """The committed state, as the logged inserts that would build it."""
+        """The applied state, as the logged inserts that would build it."""
         return self._inserts(list(self._rows.values()))
 
     def base_blocks(self, block_rows: int) -> Iterator[Table]:
@@ -60,7 +72,7 @@ class KeyedWindow:
         return Table({**self._table(rows).columns, OP_COLUMN: string(b"i" * len(rows))})
 
     def resolve(self, publication: Publication) -> Resolution:
-        """Work out the changes, on top of any that await `commit`."""
+        """Work out the changes, on top of any that await `take_changes`."""
         first = len(self._changes)
         requests = self._requests(publication)
         ends: list[int] = [first]
@@ -77,20 +89,18 @@ class KeyedWindow:
             Table(columns), np.array(ends[1:], np.int64) - first, np.array(origins, np.int64), refusals
         )
 
-    def commit(self) -> None:
-        self._apply(self._changes, self._ops)
-        self.rollback()
-
-    def rollback(self) -> None:
+    def take_changes(self) -> WindowChanges:
+        """What has been resolved since the last call. The window is as it was until they are applied."""
+        changes = WindowChanges(self._changes, self._ops)
         self._changes, self._ops, self._pending, self._growth = [], bytearray(), {}, 0
+        return changes
 
     def replay(self, changes: Table) -> None:
-        """Apply logged changes, which have the window's own columns and types."""
-        self._apply(self._tuples(changes), bytes(_cells(changes[OP_COLUMN], QType.CHAR)))
+        self.apply(WindowChanges.of_logged(self.schema, changes))
 
-    def _apply(self, changes: Sequence[Row], ops: bytes | bytearray) -> None:
+    def apply(self, changes: WindowChanges) -> None:
         rows, key_count = self._rows, self.schema.key_count
-        for row, op in zip(changes, ops, strict=True):
+        for row, op in zip(changes.rows, changes.ops, strict=True):
             if op == DELETE:
                 rows.pop(row[:key_count], None)
             else:
@@ -107,7 +117,7 @@ class KeyedWindow:
                 masks[index] = np.zeros(len(rows), np.bool_)
             kept = list(zip(*(mask.tolist() for mask in masks), strict=True))
         ops = publication.op_of_each_row().tolist()
-        return list(zip(self._tuples(rows), ops, has_null_key.tolist(), kept, strict=True))
+        return list(zip(_tuples(self.schema, rows), ops, has_null_key.tolist(), kept, strict=True))
 
     def _resolve_block(
         self, requests: Sequence[tuple[Row, int, bool, Row | None]], block: range, is_transaction: bool
@@ -150,10 +160,6 @@ class KeyedWindow:
         self._growth += growth
         return applied, refusals
 
-    def _tuples(self, table: Table) -> list[Row]:
-        cells = [_cells(table[column.name], column.qtype) for column in self.schema.columns]
-        return list(zip(*cells, strict=True))
-
     def _table(self, rows: Sequence[Row]) -> Table:
         return Table(
             {
@@ -173,6 +179,10 @@ def _refusal(op: int, has_null_key: bool, is_present: bool, has_room: bool) -> s
     if op == DELETE:
         return "delete of a key that is not in the window"
     return None if has_room or op == SAFEDELETE else "the window is full: raise maxWindowRows"
+
+
+def _tuples(schema: TableSchema, table: Table) -> list[Row]:
+    return list(zip(*(_cells(table[column.name], column.qtype) for column in schema.columns), strict=True))
 
 
 def _cells(column: Column, qtype: QType) -> list[Any]:

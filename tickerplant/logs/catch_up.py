@@ -43,54 +43,54 @@ class CatchUp:
         self._as_logged, self._skips_gaps = as_logged, skips_gaps
         self._finished: set[Path] = set()
 
-    def advance(self, mark: LogPosition) -> Iterator[Batch | Interleaved | Lost | Roll | DayEnd]:
-        """Everything up to `mark`. A missing row raises DataError, before any row that follows it."""
-        days = list(mark.days)
+    def advance(self, log_end: LogPosition) -> Iterator[Batch | Interleaved | Lost | Roll | DayEnd]:
+        """Everything up to `log_end`. A missing row raises DataError, before any row that follows it."""
+        days = list(log_end.days)
         if self.day < days[0]:
-            yield from self._end_day(self.day, days[0], mark)
+            yield from self._end_day(self.day, days[0], log_end)
         for day, next_day in zip(days, [*days[1:], None], strict=True):
-            ends = mark.days[next_day] if next_day else mark.sequences
+            ends = log_end.days[next_day] if next_day else log_end.sequences
             if day >= self.day or self._behind(ends):
-                yield from self._read_day(day, ends, mark)
+                yield from self._read_day(day, ends, log_end)
             if next_day:
-                yield from self._end_day(day, next_day, mark)
+                yield from self._end_day(day, next_day, log_end)
 
     def _end_day(
-        self, day: datetime.date, next_day: datetime.date, mark: LogPosition
+        self, day: datetime.date, next_day: datetime.date, log_end: LogPosition
     ) -> Iterator[Lost | DayEnd]:
-        yield from self._require(mark.days[next_day])
+        yield from self._require(log_end.days[next_day])
         if day >= self.day:
             self.day, self.interval = next_day, 0
-            yield DayEnd(day, mark.days[next_day], next_day)
+            yield DayEnd(day, log_end.days[next_day], next_day)
 
     def _read_day(
-        self, day: datetime.date, ends: Sequences, mark: LogPosition
+        self, day: datetime.date, ends: Sequences, log_end: LogPosition
     ) -> Iterator[Batch | Interleaved | Lost | Roll]:
         for number in self._series.interval_numbers(day):
             path = self._series.interval(day, number)
             is_news = (day, number) > (self.day, self.interval)
-            if (day, number) > (mark.day, mark.interval) or not (is_news or self._behind(ends)):
+            if (day, number) > (log_end.day, log_end.interval) or not (is_news or self._behind(ends)):
                 continue
             if is_news and (sidecar := read_sidecar(path)):
                 yield from self._require(sidecar.starts)
                 self.day, self.interval = day, number
                 yield Roll(day, number, sidecar.starts)
-            yield from self._try_log(path, day, ends, mark)
-        yield from self._try_log(self._series.daily(day), day, ends, mark)
+            yield from self._try_log(path, day, ends, log_end)
+        yield from self._try_log(self._series.daily(day), day, ends, log_end)
         yield from self._require(ends)
 
     def _try_log(
-        self, path: Path, day: datetime.date, ends: Sequences, mark: LogPosition
+        self, path: Path, day: datetime.date, ends: Sequences, log_end: LogPosition
     ) -> Iterator[Batch | Interleaved | Lost]:
         try:
-            yield from self._read_log(path, day, ends, mark)
+            yield from self._read_log(path, day, ends, log_end)
         except DataError as error:
             if not self._skips_gaps:
                 raise
             logger.error("%s", error)
 
     def _read_log(
-        self, path: Path, day: datetime.date, ends: Sequences, mark: LogPosition
+        self, path: Path, day: datetime.date, ends: Sequences, log_end: LogPosition
     ) -> Iterator[Batch | Interleaved | Lost]:
         if path in self._finished or not self._behind(ends) or not path.exists():
             return
@@ -106,7 +106,7 @@ class CatchUp:
             reader = LogReader(self._schema | logged, tables=list(self.sequences), block_rows=BLOCK_ROWS)
             ordered = self._batching != "by_table"
             for block in reader.blocks(
-                path, dict(self.sequences), mark.open_sizes.get(path), ordered=ordered
+                path, dict(self.sequences), log_end.open_sizes.get(path), ordered=ordered
             ):
                 _require_sound(reader)
                 batches = {}
@@ -123,7 +123,7 @@ class CatchUp:
                 batching = "by_table" if any(batch.schema for batch in batches.values()) else self._batching
                 yield from hand_over(Interleaved(batches, block.order()), batching, self.sequences)
             _require_sound(reader)
-        if path not in mark.open_sizes:
+        if path not in log_end.open_sizes:
             self._finished.add(path)
 
     def _behind(self, ends: Sequences) -> list[str]:

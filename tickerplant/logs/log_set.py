@@ -1,19 +1,22 @@
 """The open logs of a trading day: appending, syncing, rolling, and carrying on after a restart.
 
-A day ends when the ledger names the next. Sealing and creating logs follow from that, so a restart
+A day ends when the state file names the next. Sealing and creating logs follow from that, so a restart
 can finish them. After a failed write, any call here may be made again.
 """
 
 import datetime
 import logging
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tickcore.coerce.schema_changes import retyped
 from tickcore.errors import UsageError
 from tickcore.log.names import daily_name, interval_name
+from tickcore.log.sequences import Lineage
 from tickcore.log.sidecar import read_sidecar, sidecar_path
 from tickcore.log.write.writer import LogWriter
 from tickcore.protocol.events import Sequences
@@ -26,10 +29,17 @@ from tickerplant.logs.state_file import StateFile
 
 logger = logging.getLogger(__name__)
 
-DAILY, INTERVAL = 0, 1
-"""The two lanes, each with one open log."""
-
 LAST_INTERVAL = 9999
+
+
+class LogKind(IntEnum):
+    """Each table goes to one kind of log, and at most one log of each kind is open."""
+
+    DAILY = 0
+    INTERVAL = 1
+
+
+LogSchemas: TypeAlias = Mapping[LogKind, Schema]
 
 
 @dataclass(frozen=True)
@@ -60,22 +70,31 @@ class LogPosition:
 
     day: datetime.date
     interval: int
+    interval_opened_ns: int
     sequences: Sequences
     days: dict[datetime.date, Sequences]
     open_sizes: dict[Path, int]
     record_counts: dict[Path, int]
     """For each of the day's logs, the daily log first."""
 
+    @property
+    def current_log(self) -> Path:
+        """The open interval log, or the daily log if there is none."""
+        return max(self.open_sizes)
+
 
 class LogSet:
-    def __init__(self, series: LogSeries, state_file: StateFile, lanes: list[Schema], clock: Clock) -> None:
-        """Reopens the ledger's last day as its logs were. Call `adopt_schema` before appending."""
-        self.series, self._state_file, self._lanes, self._clock = series, state_file, lanes, clock
+    def __init__(self, series: LogSeries, state_file: StateFile, schemas: LogSchemas, clock: Clock) -> None:
+        """Reopens the state file's last day as its logs were. Call `adopt_schema` before appending."""
+        self.series, self._state_file, self._schemas, self._clock = series, state_file, schemas, clock
         *earlier, self.day = state_file.days
-        self.sequences = {table: 0 for lane in lanes for table in lane} | state_file.days[self.day]
+        self.sequences = {table: 0 for schema in schemas.values() for table in schema} | state_file.days[
+            self.day
+        ]
         self.interval = 0
         self.interval_opened_ns = clock.now_ns()
-        self._writers: dict[int, LogWriter] = {}
+        self._writers: dict[LogKind, LogWriter] = {}
+        self._writer_of_table: dict[str, LogWriter] = {}
         self._sealed_counts: dict[Path, int] = {}
         try:
             if earlier:
@@ -116,12 +135,12 @@ class LogSet:
                 self.interval, self._sealed_counts[path] = number + 1, sidecar.record_count
             else:
                 self.interval, self.interval_opened_ns = number, sidecar.notes["opened_ns"]
-                self._install(INTERVAL, self._writer(path, sidecar.epochs[-1].schema))
+                self._install(LogKind.INTERVAL, self._writer(path, sidecar.epochs[-1].schema))
         if writer := self._reopened(self.series.daily(self.day)):
-            self._install(DAILY, writer)
+            self._install(LogKind.DAILY, writer)
 
-    def _install(self, lane: int, writer: LogWriter) -> None:
-        self._writers[lane] = writer
+    def _install(self, kind: LogKind, writer: LogWriter) -> None:
+        self._writers[kind] = writer
         self._advance(writer.ends)
 
     def _advance(self, ends: Sequences) -> None:
@@ -130,7 +149,10 @@ class LogSet:
     def check_types(self) -> None:
         """A day's rows of one table are saved together, so a column has one type all day."""
         paths = [self.series.interval(self.day, number) for number in self.series.interval_numbers(self.day)]
-        declared, first = {**self._lanes[DAILY], **self._lanes[INTERVAL]}, self._state_file.days[self.day]
+        declared, first = (
+            {**self._schemas[LogKind.DAILY], **self._schemas[LogKind.INTERVAL]},
+            self._state_file.days[self.day],
+        )
         for sidecar in filter(None, map(read_sidecar, [*paths, self.series.daily(self.day)])):
             for _, table, has_rows in sidecar.definitions():
                 if (
@@ -145,43 +167,54 @@ class LogSet:
                             "change it: stop its feeds, run `retick eod`, and restart."
                         )
 
-    def note_lineage(self) -> None:
+    def adopt_lineage(self, lineage: Lineage) -> None:
+        """Save the state file before anything more is appended."""
+        self._state_file.lineage = lineage
         for writer in self._writers.values():
             writer.note({"lineage": self._state_file.lineage.forks})
 
-    def adopt_schema(self, lanes: list[Schema]) -> None:
+    def adopt_schema(self, schemas: LogSchemas) -> None:
         """Have the open logs take these tables and columns."""
-        self._lanes = lanes
-        self.sequences = {table: 0 for lane in lanes for table in lane} | self.sequences
+        self._schemas = schemas
+        self.sequences = {table: 0 for schema in schemas.values() for table in schema} | self.sequences
         first = self._state_file.days[self.day]
-        for table in sorted(set(self._state_file.interval_tables) ^ set(self._lanes[INTERVAL])):
-            if any(table in lane for lane in self._lanes) and self.sequences[table] > first.get(table, 0):
+        for table in sorted(set(self._state_file.interval_tables) ^ set(self._schemas[LogKind.INTERVAL])):
+            if any(table in each for each in schemas.values()) and self.sequences[table] > first.get(
+                table, 0
+            ):
                 raise UsageError(
                     f"intradayTables would move {table} to another log, and it already has rows today. Put "
                     "it back for now. To move it: stop its feeds, run `retick eod`, and restart."
                 )
-        if INTERVAL in self._writers and not self._lanes[INTERVAL]:
+        if LogKind.INTERVAL in self._writers and not self._schemas[LogKind.INTERVAL]:
             self._seal_interval()
-        for lane, writer in list(self._writers.items()):
+        for kind, writer in list(self._writers.items()):
             sidecar = read_sidecar(writer.path)
-            if not sidecar or sidecar.epochs[-1].schema != self._lanes[lane]:
-                self._writers.pop(lane).close()
+            if not sidecar or sidecar.epochs[-1].schema != self._schemas[kind]:
+                self._writers.pop(kind).close()
                 # If nothing was logged under the old schema, it need not constrain the new.
-                self._install(lane, self._writer(writer.path, self._lanes[lane], not writer.record_count))
+                self._install(kind, self._writer(writer.path, self._schemas[kind], not writer.record_count))
         self._open_missing()
 
     def _open_missing(self) -> None:
-        self._state_file.interval_tables = list(self._lanes[INTERVAL])
-        if DAILY not in self._writers:
-            self._install(DAILY, self._writer(self.series.daily(self.day), self._lanes[DAILY]))
-        if INTERVAL not in self._writers and self._lanes[INTERVAL]:
+        self._state_file.interval_tables = list(self._schemas[LogKind.INTERVAL])
+        if LogKind.DAILY not in self._writers:
+            self._install(
+                LogKind.DAILY, self._writer(self.series.daily(self.day), self._schemas[LogKind.DAILY])
+            )
+        if LogKind.INTERVAL not in self._writers and self._schemas[LogKind.INTERVAL]:
             self.interval_opened_ns = self._clock.now_ns()
             path = self.series.interval(self.day, self.interval)
-            self._install(INTERVAL, self._writer(path, self._lanes[INTERVAL]))
+            self._install(LogKind.INTERVAL, self._writer(path, self._schemas[LogKind.INTERVAL]))
+        self._writer_of_table = {
+            table: writer for kind, writer in self._writers.items() for table in self._schemas[kind]
+        }
 
     def append(self, chunk: Chunk) -> None:
-        self._writers[chunk.lane].append(chunk.records, chunk.record_count, chunk.row_counts)
-        for table, row_count in chunk.row_counts.items():
+        """All the chunk's tables go to one log."""
+        row_counts = chunk.row_counts
+        self._writer_of_table[next(iter(row_counts))].append(chunk.records, chunk.record_count, row_counts)
+        for table, row_count in row_counts.items():
             self.sequences[table] += row_count
 
     def sync(self) -> None:
@@ -197,7 +230,7 @@ class LogSet:
 
     @property
     def can_roll(self) -> bool:
-        return bool(self._lanes[INTERVAL]) and self.interval < LAST_INTERVAL
+        return bool(self._schemas[LogKind.INTERVAL]) and self.interval < LAST_INTERVAL
 
     def begin_interval(self, number: int) -> None:
         while self.interval < number:
@@ -206,27 +239,27 @@ class LogSet:
         self._open_missing()
 
     def _seal_interval(self) -> None:
-        writer = self._writers[INTERVAL]
+        writer = self._writers[LogKind.INTERVAL]
         writer.seal()
-        del self._writers[INTERVAL]
+        del self._writers[LogKind.INTERVAL]
         self._sealed_counts[writer.path] = writer.record_count
         self.interval += 1
 
     def begin_day(self, day: datetime.date) -> None:
-        """The ledger is about to count every row so far: `sync` first."""
+        """The state file is about to count every row so far: `sync` first."""
         if self.day < day:
             first = self._state_file.days[self.day]
             if tables := [table for table, end in self.sequences.items() if end > first.get(table, 0)]:
                 self._state_file.unsaved = self._state_file.unsaved | {self.day: tables}
             self._state_file.days[day] = dict(self.sequences)
-            self._state_file.interval_tables = list(self._lanes[INTERVAL])
+            self._state_file.interval_tables = list(self._schemas[LogKind.INTERVAL])
             self._forget_deleted_days()
             self._state_file.save()
-            if INTERVAL in self._writers:
+            if LogKind.INTERVAL in self._writers:
                 self._seal_interval()
-            if DAILY in self._writers:
-                self._writers[DAILY].seal(self._day_notes(self.day))
-                del self._writers[DAILY]
+            if LogKind.DAILY in self._writers:
+                self._writers[LogKind.DAILY].seal(self._day_notes(self.day))
+                del self._writers[LogKind.DAILY]
             self.day, self.interval, self._sealed_counts = day, 0, {}
         self._open_missing()
 
@@ -250,12 +283,16 @@ class LogSet:
             "refused": describe_refusals(reject_logs(self.series.daily(day))),
         }
 
-    def mark(self) -> LogPosition:
+    def open_paths(self) -> list[Path]:
+        return [writer.path for writer in self._writers.values()]
+
+    def position(self) -> LogPosition:
         writers = self._writers.values()
         counts = self._sealed_counts | {writer.path: writer.record_count for writer in writers}
         return LogPosition(
             self.day,
             self.interval,
+            self.interval_opened_ns,
             dict(self.sequences),
             dict(self._state_file.days),
             {writer.path: writer.size_bytes for writer in writers},

@@ -1,5 +1,6 @@
 """Keeps the updates that were refused when there was nobody to tell, in logs that can be replayed."""
 
+import datetime
 import itertools
 import logging
 import threading
@@ -7,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tickcore.log.write.writer import PlainLogWriter
-from tickcore.system.fs import PRIVATE_FOLDER
-from tickerplant.core import TickerplantCore
+from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
+from tickerplant.logs.log_set import LogSeries
 from tickerplant.logs.reject_logs import SEEN, count_records, describe_counts, unseen_reject_logs
 
 logger = logging.getLogger(__name__)
@@ -19,16 +20,21 @@ MAX_BYTES_PER_DAY = 1 << 30
 class RejectLog:
     """`sync` may run on another thread. A reject log is never reopened, as it may end in a torn record."""
 
-    def __init__(self, core: TickerplantCore, ask_for_sync: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        series: LogSeries,
+        fs: FileSystem,
+        open_day: Callable[[], datetime.date],
+        ask_for_sync: Callable[[], None],
+    ) -> None:
         self.count = self.unsynced_count = 0
         self.unsaved_count = 0
         """Those that could not be written or synced."""
-        self._core, self._ask_for_sync = core, ask_for_sync
+        self._series, self._fs = series, fs
+        self._open_day, self._ask_for_sync = open_day, ask_for_sync
         self._writer: PlainLogWriter | None = None
-        self._stem: Path | None = None
         self._size_bytes = 0
         self._lock = threading.RLock()
-        series = core.log_set.series
         self._unseen = {
             path: count_records(path) for path in unseen_reject_logs(series.folder, series.log_name)
         }
@@ -36,8 +42,7 @@ class RejectLog:
 
     def keep(self, record: bytes) -> str:
         """Says what became of it."""
-        series = self._core.log_set.series
-        stem = series.folder / PRIVATE_FOLDER / series.daily(self._core.log_set.day).name
+        stem = self._series.folder / PRIVATE_FOLDER / self._series.daily(self._open_day()).name
         with self._lock:
             try:
                 writer = self._open(stem)
@@ -73,14 +78,18 @@ class RejectLog:
             for path in filter(Path.exists, list(self._unseen)):
                 names = (f"{path.stem}{'.again' * number}{SEEN}" for number in itertools.count())
                 seen.append(next(each for each in map(path.with_name, names) if not each.exists()))
-                self._core.state_file.fs.rename(path, seen[-1])
+                self._fs.rename(path, seen[-1])
             self._unseen, self._seen_unsaved_count = {}, self.unsaved_count
         return seen
 
     def _open(self, stem: Path) -> PlainLogWriter:
-        if self._writer is None or stem != self._stem or not self._writer.path.exists():
+        if (
+            self._writer is None
+            or not self._writer.path.name.startswith(stem.name)
+            or not self._writer.path.exists()
+        ):
             self.close()
-            self._stem, self._size_bytes = stem, 0
+            self._size_bytes = 0
             path = Path(f"{stem}.rejects")
             for number in itertools.count(2):
                 # One with nothing in it is used again, so that a full disk does not breed them.
@@ -88,7 +97,7 @@ class RejectLog:
                     break
                 self._size_bytes += path.stat().st_size
                 path = Path(f"{stem}.{number}.rejects")
-            self._writer = PlainLogWriter(path, self._core.state_file.fs)
+            self._writer = PlainLogWriter(path, self._fs)
             self._unseen.pop(path, None)
         return self._writer
 

@@ -2,12 +2,15 @@
 
 import datetime
 import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tickcore.errors import RetickError
 from tickcore.log.sequences import Lineage
 from tickcore.protocol.events import Sequences, by_date, by_iso_date
+from tickcore.q.schema import is_plain_name
 from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
 from tickcore.system.versioned_json import StoredFormat
 
@@ -15,6 +18,8 @@ _FORMAT = StoredFormat("tickerplant ledger", 2)
 _KEPT_EPOCHS = 1000
 _MOST_FORCED = datetime.timedelta(days=7)
 _KEPT_COLUMN_LISTS = 16
+
+TablesByDay: TypeAlias = Mapping[datetime.date, list[str]]
 
 
 class Epoch(NamedTuple):
@@ -24,17 +29,53 @@ class Epoch(NamedTuple):
     starts: Sequences
 
 
+@dataclass(frozen=True)
+class Seed:
+    """What a tickerplant that follows another begins with: a day, its first numbers, and the windows then."""
+
+    day: datetime.date
+    starts: Sequences = field(default_factory=dict)
+    snapshots: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SavedState:
+    """A copy of some of `StateFile`'s fields, which never changes, so that any thread may read it."""
+
+    epochs: Sequence[Epoch]
+    lineage: Lineage
+    gaps: Mapping[str, str]
+    unsaved: TablesByDay
+    columns: Mapping[str, Sequence[list[str]]]
+
+    @property
+    def epoch(self) -> str:
+        return self.epochs[-1].name if self.epochs else ""
+
+    def survivors(self, epoch: str, sequences: Sequences) -> Sequences | None:
+        """How much of what was received in `epoch` is still in the logs. None if the epoch is not ours."""
+        names = [each.name for each in self.epochs]
+        if epoch not in names:
+            return None
+        later = self.epochs[names.index(epoch) + 1 :]
+        return {
+            table: min([number, *(each.starts.get(table, 0) for each in later)])
+            for table, number in sequences.items()
+        }
+
+
 class StateFile:
     """Holds the lock on a series of logs until it is closed. Changes last once they are saved."""
 
     def __init__(self, log_folder: Path, log_name: str, fs: FileSystem) -> None:
         self.fs = fs
         self._stem = log_folder / PRIVATE_FOLDER / log_name
+        self.path = self.path_of("ledger")
         fs.ensure_folder(self._stem.parent)
         self._lock = fs.open(self.path_of("lock"))
         try:
             self._lock.lock(wait=False)
-            with _FORMAT.parsing(self.path_of("ledger")):
+            with _FORMAT.parsing(self.path):
                 self._load()
         except BlockingIOError:
             self.close()
@@ -50,9 +91,11 @@ class StateFile:
         """A private file of this series."""
         return self._stem.with_name(f"{self._stem.name}.{suffix}")
 
+    def snapshot_path(self, table: str) -> Path:
+        return self.path_of(f"{table}.window")
+
     def _load(self) -> None:
-        path = self.path_of("ledger")
-        saved: dict[str, Any] = _FORMAT.read(path) if path.exists() else {}
+        saved: dict[str, Any] = _FORMAT.read(self.path) if self.path.exists() else {}
         self.days: dict[datetime.date, Sequences] = by_date(saved.get("days", {}))
         """Each day's first sequence numbers, oldest first. The last is the open day."""
         self.epochs = [Epoch(*epoch) for epoch in saved.get("epochs", ())]
@@ -65,7 +108,7 @@ class StateFile:
         """The lists of column names that each table has had, newest first."""
         self.lineage = Lineage.from_json(saved["lineage"]) if "lineage" in saved else Lineage()
         self.unsaved: dict[datetime.date, list[str]] = by_date(saved.get("unsaved", {}))
-        """By ended day, the tables that a starting RDB must replay. Replace it: never change it in place."""
+        """By ended day, the tables that a starting RDB must replay."""
         self.forced_day = datetime.date.fromisoformat(saved.get("forced_day", "0001-01-01"))
         """The last day that was opened ahead of the clock on purpose."""
 
@@ -82,11 +125,18 @@ class StateFile:
             "unsaved": by_iso_date(self.unsaved),
             "forced_day": self.forced_day.isoformat(),
         }
-        _FORMAT.write(self.fs, self.path_of("ledger"), content)
+        _FORMAT.write(self.fs, self.path, content)
 
-    @property
-    def epoch(self) -> str:
-        return self.epochs[-1].name if self.epochs else ""
+    def view(self) -> SavedState:
+        unsaved = {day: list(tables) for day, tables in self.unsaved.items()}
+        return SavedState(tuple(self.epochs), self.lineage, dict(self.gaps), unsaved, dict(self.columns))
+
+    def seed(self, seed: Seed) -> None:
+        for table, snapshot in seed.snapshots.items():
+            if is_plain_name(table):
+                self.fs.replace_file(self.snapshot_path(table), snapshot)
+        self.days[seed.day] = seed.starts
+        self.save()
 
     def begin_epoch(self, starts: Sequences) -> None:
         # A name is random, because a primary and its spare would count to the same number.
@@ -100,15 +150,16 @@ class StateFile:
         earlier = [each for each in self.columns.get(table, []) if each != names]
         self.columns[table] = [names, *earlier][:_KEPT_COLUMN_LISTS]
 
-    def survivors(self, epoch: str, sequences: Sequences) -> Sequences | None:
-        """How much of what was received in `epoch` is still in the logs. None if the epoch is not ours."""
-        names = [each.name for each in self.epochs]
-        if epoch not in names:
-            return None
-        later = self.epochs[names.index(epoch) + 1 :]
-        return {
-            table: min([number, *(each.starts.get(table, 0) for each in later)])
-            for table, number in sequences.items()
+    def note_saved(self, saved: TablesByDay) -> None:
+        left = {day: [x for x in own if x not in saved.get(day, ())] for day, own in self.unsaved.items()}
+        self.unsaved = {day: tables for day, tables in left.items() if tables}
+
+    def copy_unsaved(self, theirs: TablesByDay, their_open_day: datetime.date) -> None:
+        """Another tickerplant knows best about the days that it has ended."""
+        self.unsaved = {
+            day: theirs.get(day, own)
+            for day, own in self.unsaved.items()
+            if day in theirs or day >= their_open_day
         }
 
     def close(self) -> None:

@@ -1,9 +1,10 @@
-"""Sends what has been logged to the subscribers, encoded once for all who want the same."""
+"""`.u.pub` and `.u.end`: sends logged rows to subscribers, encoded once for all who want the same."""
 
 import asyncio
 import datetime
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 from tickcore.errors import RetickError
 from tickcore.ipc.frames import MessageKind, frame
@@ -14,14 +15,17 @@ from tickcore.q.values import date, symbol
 from tickerplant.core import TickerplantCore
 from tickerplant.ingest._chunks import Chunk, View
 from tickerplant.pubsub import torq
-from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink, Wanted
+from tickerplant.pubsub.subscriber import KdbTickLink, RetickLink, SubscriberKind, SubscriberLink, Wanted
 
 _MAX_BATCH_BYTES = 4 << 20
 _CHECKPOINT_GAP_S = 0.05
 
+_WantedKey: TypeAlias = frozenset[tuple[str, frozenset[bytes] | None]]
+_KdbTickKey: TypeAlias = tuple[_WantedKey, frozenset[tuple[str, str]]]
+
 
 class RowsEncoder:
-    """Makes the messages that our own subscribers get, live or from the logs."""
+    """Makes the messages that Retick's subscribers get, live or from the logs."""
 
     def __init__(self, core: TickerplantCore, wanted: Wanted) -> None:
         self._view = View(wanted)
@@ -35,21 +39,17 @@ class RowsEncoder:
         return rows_message(day, ranges, *self._view.records(chunk)) if ranges else b""
 
 
-@dataclass
-class _Group:
-    encoder: RowsEncoder | View | torq.QueryView
-    subscribers: list[SubscriberLink] = field(default_factory=list)
-
-
 class Fanout:
     def __init__(self, core: TickerplantCore) -> None:
         self.subscribers: dict[Connection, SubscriberLink] = {}
         """Every subscriber, live or catching up."""
         self.awaits_sync = False
         self._core = core
+        self._encoder, self._batch_s = core.new_encoder(), core.parameters.pub_freq / 1000
         self._live: set[SubscriberLink] = set()
-        self._groups: dict[object, _Group] = {}
-        self._day = core.log_set.day
+        self._kdb_tick_groups: dict[_KdbTickKey, tuple[View | torq.QueryView, list[KdbTickLink]]] = {}
+        self._retick_groups: dict[_WantedKey, tuple[RowsEncoder, list[RetickLink]]] = {}
+        self._day = core.open_day()
         self._sequences, self._synced = core.sequences(), core.sequences()
         self._row_total = self._synced_total = sum(self._synced.values())
         self._batch: list[Chunk] = []
@@ -74,30 +74,35 @@ class Fanout:
             self._regroup()
 
     def _regroup(self) -> None:
-        groups: dict[object, _Group] = {}
+        kdb_tick: defaultdict[_KdbTickKey, list[KdbTickLink]] = defaultdict(list)
+        retick: defaultdict[_WantedKey, list[RetickLink]] = defaultdict(list)
         for subscriber in self._live:
-            is_ours = subscriber.dialect is SubscriberKind.RETICK
-            key = is_ours, frozenset(subscriber.wanted.items()), frozenset(subscriber.queries.items())
-            if key not in groups:
-                groups[key] = _Group(
-                    self._groups[key].encoder if key in self._groups else self._encoder(subscriber)
-                )
-            groups[key].subscribers.append(subscriber)
-        self._groups = groups
-        self.awaits_sync = any(subscriber.is_synced_only for subscriber in self._live)
+            wanted = frozenset(subscriber.wanted.items())
+            if isinstance(subscriber, RetickLink):
+                retick[wanted].append(subscriber)
+            else:
+                kdb_tick[wanted, frozenset(subscriber.queries.items())].append(subscriber)
+        self._kdb_tick_groups = {key: (self._view(key), group) for key, group in kdb_tick.items()}
+        self._retick_groups = {key: (self._rows_encoder(key), group) for key, group in retick.items()}
+        self.awaits_sync = any(each.is_synced_only for group in retick.values() for each in group)
 
-    def _encoder(self, subscriber: SubscriberLink) -> RowsEncoder | View | torq.QueryView:
-        if subscriber.dialect is SubscriberKind.RETICK:
-            return RowsEncoder(self._core, dict(subscriber.wanted))
-        view = View(dict(subscriber.wanted))
-        return torq.QueryView(view, dict(subscriber.queries)) if subscriber.queries else view
+    def _view(self, key: _KdbTickKey) -> View | torq.QueryView:
+        if key in self._kdb_tick_groups:
+            return self._kdb_tick_groups[key][0]
+        view, queries = View(dict(key[0])), dict(key[1])
+        return torq.QueryView(view, queries) if queries else view
+
+    def _rows_encoder(self, key: _WantedKey) -> RowsEncoder:
+        return (
+            self._retick_groups[key][0] if key in self._retick_groups else RowsEncoder(self._core, dict(key))
+        )
 
     def publish(self, chunk: Chunk) -> None:
-        if not self._core.parameters.pub_freq:
+        if not self._batch_s:
             self._send(chunk)
             return
         if not self._batch:
-            asyncio.get_running_loop().call_later(self._core.parameters.pub_freq / 1000, self.flush)
+            asyncio.get_running_loop().call_later(self._batch_s, self.flush)
         self._batch.append(chunk)
         self._batch_bytes += len(chunk.records)
         if self._batch_bytes > _MAX_BATCH_BYTES:
@@ -108,7 +113,7 @@ class Fanout:
         if self._batch:
             records = b"".join(chunk.records for chunk in self._batch)
             self._batch, self._batch_bytes = [], 0
-            for chunk in self._core.encoder.from_records(records):
+            for chunk in self._encoder.from_records(records):
                 self._send(chunk)
             self.release()
 
@@ -118,36 +123,43 @@ class Fanout:
         for table, row_count in chunk.row_counts.items():
             ends[table] += row_count
             self._row_total += row_count
-        for group in self._groups.values():
-            message = self._encode(group, chunk, starts)
-            for subscriber in group.subscribers if message else ():
+        for view, kdb_tick_group in self._kdb_tick_groups.values():
+            try:
+                message = view.messages(chunk)
+            except RetickError as error:
+                _cut_off(kdb_tick_group, error)
+                continue
+            for each in kdb_tick_group if message else ():
+                each.push(message)
+        for encoder, group in self._retick_groups.values():
+            try:
+                message = encoder.encode(chunk, starts, self._day)
+            except RetickError as error:
+                _cut_off(group, error)
+                continue
+            for subscriber in group if message else ():
                 if subscriber.is_lossy and subscriber.is_backed_up:
                     subscriber.skip({table: ends[table] for table in subscriber.wanted})
                 else:
                     subscriber.push(message, self._row_total)
 
-    def _encode(self, group: _Group, chunk: Chunk, starts: Sequences) -> bytes:
-        """The rows are logged by now, so a subscriber's fault must not reach their publisher."""
-        try:
-            if isinstance(group.encoder, RowsEncoder):
-                return group.encoder.encode(chunk, starts, self._day)
-            return group.encoder.messages(chunk)
-        except RetickError as error:
-            for subscriber in group.subscribers:
-                subscriber.connection.abort(f"its filter failed: {error}")
-            return b""
+    def send_u_end(self, day_end: DayEnd) -> None:
+        """Tell every live subscriber that the day has ended, each in the form that it knows."""
+        self._day = day_end.next_day
+        u_end = frame(MessageKind.ASYNC, [symbol(".u.end"), date(day_end.day)])
+        self._announce(day_end, {SubscriberKind.KDB: u_end, SubscriberKind.TORQ: self._torq.message(day_end)})
 
-    def announce(self, boundary: Roll | DayEnd) -> None:
-        messages = {
-            SubscriberKind.RETICK: boundary_message(boundary),
-            SubscriberKind.TORQ: self._torq.message(boundary),
-        }
-        if isinstance(boundary, DayEnd):
-            messages[SubscriberKind.KDB] = frame(MessageKind.ASYNC, [symbol(".u.end"), date(boundary.day)])
-            self._day = boundary.next_day
+    def send_end_of_interval(self, roll: Roll) -> None:
+        """Plain kdb+tick has no such message."""
+        self._announce(roll, {SubscriberKind.TORQ: self._torq.message(roll)})
+
+    def _announce(self, boundary: Roll | DayEnd, q_calls: dict[SubscriberKind, bytes]) -> None:
+        message = boundary_message(boundary)
         for subscriber in self._live:
-            if subscriber.dialect in messages:
-                subscriber.push(messages[subscriber.dialect], self._row_total)
+            if isinstance(subscriber, RetickLink):
+                subscriber.push(message, self._row_total)
+            elif subscriber.kind in q_calls:
+                subscriber.push(q_calls[subscriber.kind])
 
     def note_synced(self, sequences: Sequences) -> None:
         self._synced, self._synced_total = sequences, sum(sequences.values())
@@ -155,30 +167,38 @@ class Fanout:
         now_s = asyncio.get_running_loop().time()
         if now_s - self._checkpoint_s > _CHECKPOINT_GAP_S:
             self._checkpoint_s = now_s
-            self._tell_ours("checkpoint")
+            self._send_progress("checkpoint")
 
     def release(self) -> None:
-        for subscriber in self._live:
-            subscriber.release(self._synced_total)
+        for _, group in self._retick_groups.values():
+            for subscriber in group:
+                subscriber.release(self._synced_total)
 
-    async def beat(self) -> None:
+    async def send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            self._tell_ours("idle")
+            self._send_progress("idle")
 
-    def _tell_ours(self, event: str) -> None:
+    def _send_progress(self, event: str) -> None:
         """News that is true whenever it arrives, so it need not wait behind held rows."""
         message = event_message(event, synced=self._synced)
-        for subscriber in self.subscribers.values():
-            if subscriber.dialect is SubscriberKind.RETICK and not subscriber.is_backed_up:
+        for subscriber in self._retick_subscribers():
+            if not subscriber.is_backed_up:
                 self._tell(subscriber, message)
 
     def say_goodbye(self) -> None:
-        for subscriber in self.subscribers.values():
-            if subscriber.dialect is SubscriberKind.RETICK:
-                self._tell(subscriber, event_message("exit", synced=self._synced))
+        for subscriber in self._retick_subscribers():
+            self._tell(subscriber, event_message("exit", synced=self._synced))
 
-    def _tell(self, subscriber: SubscriberLink, message: bytes) -> None:
+    def disconnect_retick_subscribers(self) -> None:
+        """They connect again by themselves, and resume."""
+        for subscriber in self._retick_subscribers():
+            subscriber.connection.close()
+
+    def _retick_subscribers(self) -> Iterable[RetickLink]:
+        return [each for each in self.subscribers.values() if isinstance(each, RetickLink)]
+
+    def _tell(self, subscriber: RetickLink, message: bytes) -> None:
         subscriber.report_skipped(self._row_total)
         subscriber.release(self._synced_total)
         subscriber.connection.write(message)
@@ -187,11 +207,18 @@ class Fanout:
         return [
             {
                 "peer": connection.peer,
-                "dialect": subscriber.dialect.value,
+                "dialect": subscriber.kind.value,
                 "tables": list(subscriber.wanted),
                 "queued_bytes": subscriber.queued_bytes,
-                "is_live": subscriber in self._live and not subscriber.is_joining,
+                "is_live": subscriber in self._live
+                and not (isinstance(subscriber, RetickLink) and subscriber.is_joining),
                 "is_slow": subscriber.is_slow,
             }
             for connection, subscriber in self.subscribers.items()
         ]
+
+
+def _cut_off(group: Iterable[SubscriberLink], error: RetickError) -> None:
+    """The rows are logged by now, so a subscriber's fault must not reach their publisher."""
+    for subscriber in group:
+        subscriber.connection.abort(f"its filter failed: {error}")

@@ -1,11 +1,12 @@
 """Guaranteed-delivery sessions: for each name, the sequence number committed for each table."""
 
 import asyncio
+from pathlib import Path
 
 from tickcore.errors import LimitError, RetickError
 from tickcore.protocol.events import Sequences
+from tickcore.system.fs import FileSystem
 from tickcore.system.versioned_json import StoredFormat
-from tickerplant.logs.state_file import StateFile
 
 MAX_SESSIONS = 1000
 MAX_NAME_CHARACTERS = 200
@@ -13,8 +14,8 @@ _FORMAT = StoredFormat("delivery sessions", 1)
 
 
 class Sessions:
-    def __init__(self, state_file: StateFile) -> None:
-        self._fs, self._path = state_file.fs, state_file.path_of("sessions")
+    def __init__(self, path: Path, fs: FileSystem) -> None:
+        self._fs, self._path = fs, path
         with _FORMAT.parsing(self._path):
             self.committed: dict[str, Sequences] = (
                 dict(_FORMAT.read(self._path)["sessions"]) if self._path.exists() else {}

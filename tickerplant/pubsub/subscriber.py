@@ -25,25 +25,69 @@ class SubscriberKind(Enum):
     RETICK = "Retick"
 
 
-class SubscriberLink:
+class _Link:
+    def __init__(
+        self, connection: Connection, kind: SubscriberKind, parameters: TickerplantParameters
+    ) -> None:
+        self.connection, self.kind = connection, kind
+        self.wanted: Wanted = {}
+        self.is_slow = False
+        self._alert_bytes = parameters.consumer_alert_size
+        self._limit_bytes = parameters.consumer_disconnect_size
+
+    def _keeps(self, queued_bytes: int, warns: bool = True) -> bool:
+        """Give it what was queued before a write, so that one large update cuts nobody who is keeping up."""
+        if queued_bytes > self._alert_bytes and not self.is_slow:
+            self.is_slow = True
+            if warns:
+                peer = self.connection.peer
+                logger.warning(
+                    "The subscriber %s is slow: %s bytes are queued for it.", peer, f"{queued_bytes:,}"
+                )
+        elif queued_bytes < self._alert_bytes // 2:
+            self.is_slow = False
+        if queued_bytes <= self._limit_bytes:
+            return True
+        self.connection.abort(
+            f"{queued_bytes:,} bytes were queued for it, which is over consumerDisconnectSize"
+        )
+        return False
+
+
+class KdbTickLink(_Link):
+    """One that called `.u.sub`, or TorQ's like of it. It replays the log itself, and is sent rows at once."""
+
+    def __init__(
+        self, connection: Connection, kind: SubscriberKind, parameters: TickerplantParameters
+    ) -> None:
+        super().__init__(connection, kind, parameters)
+        self.queries: dict[str, str] = {}
+        """For some tables, the q-sql that each update goes through."""
+
+    @property
+    def queued_bytes(self) -> int:
+        return self.connection.queued_bytes
+
+    def push(self, message: bytes) -> None:
+        queued_bytes = self.connection.queued_bytes
+        if (queued_bytes <= self._alert_bytes and not self.is_slow) or self._keeps(queued_bytes):
+            self.connection.write(message)
+
+
+class RetickLink(_Link):
+    """One that called `.retick.subscribe`. Its rows are numbered, and may be held back or skipped."""
+
     def __init__(
         self,
         connection: Connection,
-        dialect: SubscriberKind,
         parameters: TickerplantParameters,
         is_lossy: bool = False,
         is_synced_only: bool = False,
     ) -> None:
-        self.connection, self.dialect = connection, dialect
+        super().__init__(connection, SubscriberKind.RETICK, parameters)
         self.is_lossy, self.is_synced_only = is_lossy, is_synced_only
-        self.wanted: Wanted = {}
-        self.queries: dict[str, str] = {}
-        """For some tables, the q-sql that each update goes through."""
         self.is_joining = False
         """Live messages are held until earlier ones have been read from the logs."""
-        self.is_slow = False
-        self._alert_bytes = parameters.consumer_alert_size
-        self._limit_bytes = parameters.consumer_disconnect_size
         self._held: deque[tuple[int, bytes]] = deque()
         self._held_bytes = 0
         self._skipped: Sequences = {}
@@ -58,9 +102,9 @@ class SubscriberLink:
 
     def push(self, message: bytes, row_total: int) -> None:
         """`row_total` counts all rows published so far. A synced-only subscriber waits for that many."""
-        # Measured before the write, so that one large update cuts nobody who is keeping up.
         queued_bytes = self.queued_bytes
-        if (queued_bytes > self._alert_bytes or self.is_slow) and not self._keeps(queued_bytes):
+        is_in_doubt = queued_bytes > self._alert_bytes or self.is_slow
+        if is_in_doubt and not self._keeps(queued_bytes, warns=not self.is_lossy):
             return
         if self._skipped:
             message, self._skipped = event_message("lost", ends=self._skipped) + message, {}
@@ -86,19 +130,5 @@ class SubscriberLink:
             self._held_bytes -= len(message)
             self.connection.write(message)
 
-    def _keeps(self, queued_bytes: int) -> bool:
-        if queued_bytes > self._alert_bytes and not self.is_slow:
-            self.is_slow = True
-            if not self.is_lossy:
-                peer = self.connection.peer
-                logger.warning(
-                    "The subscriber %s is slow: %s bytes are queued for it.", peer, f"{queued_bytes:,}"
-                )
-        elif queued_bytes < self._alert_bytes // 2:
-            self.is_slow = False
-        if queued_bytes <= self._limit_bytes:
-            return True
-        self.connection.abort(
-            f"{queued_bytes:,} bytes were queued for it, which is over consumerDisconnectSize"
-        )
-        return False
+
+SubscriberLink: TypeAlias = KdbTickLink | RetickLink

@@ -1,10 +1,11 @@
-"""Our own subscribers: base data, catch-up from the logs at the subscriber's pace, then the live stream."""
+"""Answers `.retick.subscribe`: base data, catch-up from the logs at the subscriber's pace, then live rows."""
 
 import asyncio
 import datetime
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from tickcore.errors import DataError, PeerError, describe_os_error
@@ -25,12 +26,13 @@ from tickcore.protocol.stream import (
 from tickcore.q.columns import rows_of_syms
 from tickcore.q.values import Table, from_name
 from tickerplant.commit_loop import CommitLoop
+from tickerplant.core import TickerplantCore
 from tickerplant.logs.catch_up import BLOCK_ROWS, CatchUp
 from tickerplant.logs.log_set import LogPosition
-from tickerplant.pubsub.fanout import RowsEncoder
+from tickerplant.pubsub.fanout import Fanout, RowsEncoder
 from tickerplant.pubsub.sessions import Sessions
 from tickerplant.pubsub.start_position import StartPosition, days_with_logs, start_position
-from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink
+from tickerplant.pubsub.subscriber import RetickLink
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +42,21 @@ _NEAR_ROWS = 4 * BLOCK_ROWS
 _BASE_BLOCK_ROWS = 8192
 """Few, because making a block holds the interpreter's lock, which feeds need."""
 
-_States: TypeAlias = dict[str, Iterator[Table]]
+_BaseData: TypeAlias = dict[str, Iterator[Table]]
 
 
 class Subscriptions:
-    def __init__(self, commit_loop: CommitLoop, sessions: Sessions) -> None:
-        self._commit_loop, self._core, self._sessions = commit_loop, commit_loop.core, sessions
+    def __init__(
+        self, core: TickerplantCore, commit_loop: CommitLoop, fanout: Fanout, sessions: Sessions
+    ) -> None:
+        self._core, self._commit_loop, self._fanout, self._sessions = core, commit_loop, fanout, sessions
         self._tasks: set[asyncio.Task[None]] = set()
         self._holders: dict[str, Connection] = {}
 
     def mount(self, calls: Calls) -> None:
-        calls.add_json(".retick.describe", Right.NONE, lambda _: self._describe(self._commit_loop.mark()))
+        calls.add_json(
+            ".retick.describe", Right.NONE, lambda _: self._describe(self._commit_loop.published_position())
+        )
         calls.add_json(".retick.subscribe", Right.SUBSCRIBE, self._subscribe)
         calls.add_json(OUTLINE, Right.SUBSCRIBE, self._outline_since)
         calls.add_json(SAVED, Right.SUBSCRIBE, self._note_saved)
@@ -60,79 +66,68 @@ class Subscriptions:
         for task in self._tasks:
             task.cancel()
 
-    def _describe(self, mark: LogPosition) -> dict[str, Any]:
+    def _describe(self, log_end: LogPosition) -> dict[str, Any]:
         core, parameters = self._core, self._core.parameters
         return TickerplantInfo(
             parameters.name,
             core.role,
             core.schema,
-            mark.day,
+            log_end.day,
             parameters.workspace,
             parameters.project,
-            core.state_file.epoch,
-            mark.interval,
-            {table: mark.sequences[table] for table in core.schema},
+            core.state.epoch,
+            log_end.interval,
+            {table: log_end.sequences[table] for table in core.schema},
             self._commit_loop.synced_sequences,
             core.interval_tables,
-            days_with_logs(core, mark),
+            days_with_logs(core, log_end),
         ).to_json()
 
-    def _outline(self, mark: LogPosition, since: datetime.date) -> dict[str, Any]:
-        core, state_file = self._core, self._core.state_file
-        days = {day: starts for day, starts in mark.days.items() if day >= min(since, mark.day)}
-        unsaved = {day: tables for day, tables in state_file.unsaved.items() if day in days}
-        return Outline(
-            core.role, state_file.epoch, state_file.lineage, days, mark.sequences, unsaved
-        ).to_json()
+    def _outline(self, log_end: LogPosition, since: datetime.date) -> dict[str, Any]:
+        core, state = self._core, self._core.state
+        days = {day: starts for day, starts in log_end.days.items() if day >= min(since, log_end.day)}
+        unsaved = {day: tables for day, tables in state.unsaved.items() if day in days}
+        return Outline(core.role, state.epoch, state.lineage, days, log_end.sequences, unsaved).to_json()
 
     def _outline_since(self, _: Connection, since: Any) -> dict[str, Any]:
-        return self._outline(self._commit_loop.mark(), datetime.date.fromisoformat(since))
+        return self._outline(self._commit_loop.published_position(), datetime.date.fromisoformat(since))
 
     async def _note_saved(self, _: Connection, saved: Any) -> None:
-        """An RDB has dropped these days' tables, so one that starts need not replay them."""
-        state_file, tables = self._core.state_file, by_date(saved)
-        left = {
-            day: [x for x in own if x not in tables.get(day, ())] for day, own in state_file.unsaved.items()
-        }
-        if left != state_file.unsaved:
-            state_file.unsaved = {day: own for day, own in left.items() if own}
-            await self._commit_loop.on_disk(state_file.save)
+        await self._commit_loop.on_disk(partial(self._core.note_saved, by_date(saved)))
 
     def _subscribe(self, connection: Connection, document: Any) -> dict[str, Any]:
         content = SUBSCRIPTION.check(document, "the request")
         request = Request.from_json(content["request"])
-        if connection in self._commit_loop.fanout.subscribers:
+        if connection in self._fanout.subscribers:
             raise DataError("this connection already has a subscription. Open another.")
         committed = {}
         if request.session is not None:
             self._sessions.check_name(request.session)
             committed = self._sessions.committed.get(request.session, {})
-        mark = self._commit_loop.mark()
-        beginning = start_position(self._core, mark, request, committed, content["wiped"])
+        log_end = self._commit_loop.published_position()
+        start = start_position(self._core, log_end, request, committed, content["wiped"])
         is_synced_only = request.synced_only or request.session is not None
-        subscriber = SubscriberLink(
-            connection, SubscriberKind.RETICK, self._core.parameters, request.lossy, is_synced_only
-        )
+        subscriber = RetickLink(connection, self._core.parameters, request.lossy, is_synced_only)
         subscriber.wanted = dict.fromkeys(
-            beginning.position.sequences, frozenset(map(from_name, request.syms)) or None
+            start.position.sequences, frozenset(map(from_name, request.syms)) or None
         )
-        self._commit_loop.fanout.add(subscriber)
+        self._fanout.add(subscriber)
         if request.session is not None:
             self._take_over(request.session, connection)
-        states = {
-            table: window.base_blocks(_BASE_BLOCK_ROWS)
-            for table, window in self._core.windows.items()
-            if table in beginning.base_tables
+        base_data = {
+            table: self._core.base_data(table, _BASE_BLOCK_ROWS)
+            for table in start.base_tables
+            if self._core.schema[table].key_count
         }
-        task = asyncio.create_task(self._deliver(subscriber, request, beginning, states))
+        task = asyncio.create_task(self._deliver(subscriber, request, start, base_data))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return {
-            "plant": self._describe(mark),
-            "position": beginning.position.to_json(),
-            "rewinds": beginning.rewinds,
-            "base_tables": beginning.base_tables,
-            "outline": self._outline(mark, datetime.date.min) if request.as_logged else None,
+            "plant": self._describe(log_end),
+            "position": start.position.to_json(),
+            "rewinds": start.rewinds,
+            "base_tables": start.base_tables,
+            "outline": self._outline(log_end, datetime.date.min) if request.as_logged else None,
         }
 
     def _take_over(self, session: str, connection: Connection) -> None:
@@ -155,15 +150,15 @@ class Subscriptions:
         await self._sessions.commit(session, document)
 
     async def _deliver(
-        self, subscriber: SubscriberLink, request: Request, beginning: StartPosition, states: _States
+        self, subscriber: RetickLink, request: Request, start: StartPosition, base_data: _BaseData
     ) -> None:
         try:
             if subscriber.is_synced_only:
                 await self._commit_loop.synced()
             if request.session is not None:
-                await self._open_session(request.session, beginning, states)
-            await _send_all(subscriber, _base_messages(subscriber, beginning, states))
-            await self._join(subscriber, beginning, request)
+                await self._open_session(request.session, start, base_data)
+            await _send_all(subscriber, _base_messages(subscriber, start, base_data))
+            await self._join(subscriber, start, request)
         except PeerError:
             pass
         except Exception as error:
@@ -171,22 +166,22 @@ class Subscriptions:
             logger.error("Cannot serve the subscriber %s: %s", subscriber.connection.peer, reason)
             _end(subscriber.connection, reason)
 
-    async def _open_session(self, session: str, beginning: StartPosition, states: _States) -> None:
+    async def _open_session(self, session: str, start: StartPosition, base_data: _BaseData) -> None:
         """A session keeps its place before its first commit too. Base data is owed until it is committed."""
         committed = self._sessions.committed.get(session, {})
-        starts = beginning.position.sequences
+        starts = start.position.sequences
         fresh = {
             table: number
             for table, number in starts.items()
-            if table not in committed and table not in states
+            if table not in committed and table not in base_data
         }
         await self._sessions.commit(session, fresh)
 
-    async def _join(self, subscriber: SubscriberLink, beginning: StartPosition, request: Request) -> None:
-        core, position = self._core, beginning.position
+    async def _join(self, subscriber: RetickLink, start: StartPosition, request: Request) -> None:
+        core, position = self._core, start.position
         assert position.day
-        cursor = CatchUp(
-            core.log_set.series,
+        reader = CatchUp(
+            core.log_series,
             core.logged_schema,
             position.sequences,
             position.day,
@@ -197,26 +192,26 @@ class Subscriptions:
         )
         caught_up = [event_message("caught_up")]
         while not subscriber.is_joining:
-            mark = self._commit_loop.mark()
+            log_end = self._commit_loop.published_position()
             if (
-                sum(mark.sequences[table] - number for table, number in cursor.sequences.items())
+                sum(log_end.sequences[table] - number for table, number in reader.sequences.items())
                 <= _NEAR_ROWS
             ):
                 subscriber.is_joining = True
-                self._commit_loop.fanout.attach(subscriber)
+                self._fanout.attach(subscriber)
             if subscriber.is_synced_only:
                 await self._commit_loop.synced()
-            await _send_all(subscriber, self._logged_messages(subscriber, cursor, mark))
+            await _send_all(subscriber, self._logged_messages(subscriber, reader, log_end))
             if caught_up:
                 subscriber.connection.write(caught_up.pop())
         subscriber.is_joining = False
-        self._commit_loop.fanout.release()
+        self._fanout.release()
 
     def _logged_messages(
-        self, subscriber: SubscriberLink, cursor: CatchUp, mark: LogPosition
+        self, subscriber: RetickLink, reader: CatchUp, log_end: LogPosition
     ) -> Iterator[bytes]:
         encoder, rows_encoder = self._core.new_encoder(), RowsEncoder(self._core, subscriber.wanted)
-        for event in cursor.advance(mark):
+        for event in reader.advance(log_end):
             if isinstance(event, Batch) and event.schema:
                 if (kept := rows_of_syms(event.rows, subscriber.wanted[event.table])) is not None:
                     event = replace(event, rows=event.rows.take(kept), sequences=event.start + kept)
@@ -235,21 +230,21 @@ class Subscriptions:
                 yield boundary_message(event)
 
 
-async def _send_all(subscriber: SubscriberLink, messages: Iterator[bytes]) -> None:
+async def _send_all(subscriber: RetickLink, messages: Iterator[bytes]) -> None:
     while message := await asyncio.to_thread(next, messages, b""):
         subscriber.connection.write(message)
         await subscriber.connection.drain()
 
 
-def _base_messages(subscriber: SubscriberLink, beginning: StartPosition, states: _States) -> Iterator[bytes]:
-    for table in beginning.base_tables:
+def _base_messages(subscriber: RetickLink, start: StartPosition, base_data: _BaseData) -> Iterator[bytes]:
+    for table in start.base_tables:
         yield event_message("base_start", table=table)
-        for rows in states.pop(table, ()):
+        for rows in base_data.pop(table, ()):
             if (kept := rows_of_syms(rows, subscriber.wanted[table])) is None:
                 yield base_message(table, rows)
             elif len(kept):
                 yield base_message(table, rows.take(kept))
-        yield event_message("base_end", table=table, sequence=beginning.position.sequences[table])
+        yield event_message("base_end", table=table, sequence=start.position.sequences[table])
 
 
 def _end(connection: Connection, reason: str) -> None:

@@ -19,7 +19,7 @@ class Announcer:
 
     def __init__(self, core: TickerplantCore) -> None:
         self._core = core
-        self._period_start_ns = core.log_set.interval_opened_ns
+        self._period_start_ns = core.position().interval_opened_ns
 
     def message(self, boundary: Roll | DayEnd) -> bytes:
         core = self._core

@@ -1,4 +1,4 @@
-"""What q, PyKX and TorQ subscribers ask of a tickerplant. Their requests are matched as text, never run."""
+"""Answers `.u.sub`, and all else that q, PyKX and TorQ subscribers ask. Requests are matched, never run."""
 
 import asyncio
 from dataclasses import replace
@@ -27,9 +27,11 @@ from tickcore.q.values import (
     vector,
 )
 from tickerplant.commit_loop import CommitLoop
+from tickerplant.core import TickerplantCore
 from tickerplant.logs.log_set import LogPosition
 from tickerplant.pubsub import torq
-from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink
+from tickerplant.pubsub.fanout import Fanout
+from tickerplant.pubsub.subscriber import KdbTickLink, RetickLink, SubscriberKind
 
 _ALL = symbol("")
 _TORQ_STANDARD = (
@@ -39,18 +41,18 @@ _WHOLE_FILE = Atom(QType.LONG, QType.LONG.infinity)
 
 
 class KdbTickCalls:
-    def __init__(self, commit_loop: CommitLoop) -> None:
-        self._commit_loop, self._core, self._fanout = commit_loop, commit_loop.core, commit_loop.fanout
+    def __init__(self, core: TickerplantCore, commit_loop: CommitLoop, fanout: Fanout) -> None:
+        self._commit_loop, self._core, self._fanout = commit_loop, core, fanout
 
     def mount(self, calls: Calls) -> None:
-        mark, tables = self._commit_loop.mark, symbols(self._core.schema)
+        log_end, tables = self._commit_loop.published_position, symbols(self._core.schema)
         handlers: dict[str, Handler] = {
-            ".u.sub": self._sub,
+            ".u.sub": self._u_sub,
             ".u.t": lambda _: tables,
             ".u.w": lambda _: self._subscriptions(),
-            ".u.d": lambda _: date(mark().day),
-            ".u.i": lambda _: _one_or_all(vector(QType.LONG, list(mark().record_counts.values()))),
-            ".u.L": lambda _: _one_or_all(symbols(f":{path}" for path in mark().record_counts)),
+            ".u.d": lambda _: date(log_end().day),
+            ".u.i": lambda _: _one_or_all(vector(QType.LONG, list(log_end().record_counts.values()))),
+            ".u.L": lambda _: _one_or_all(symbols(f":{path}" for path in log_end().record_counts)),
             "`.u `i`L": lambda _: self._log_position(list(self._core.schema)),
             ".u `i`L": lambda _: self._log_position(list(self._core.schema)),
             "(.u.sub[`;`];`.u `i`L)": self._sub_with_log,
@@ -78,7 +80,7 @@ class KdbTickCalls:
                 raise QError(name)
         return names or list(self._core.schema)
 
-    def _sub(self, connection: Connection, tables: Value, syms: Value) -> Value:
+    def _u_sub(self, connection: Connection, tables: Value, syms: Value) -> Value:
         pairs = self._subscribe(connection, self._tables(tables), syms)
         return pairs[0] if text_of(tables) else pairs
 
@@ -87,7 +89,7 @@ class KdbTickCalls:
         connection: Connection,
         tables: list[str],
         syms: Value,
-        dialect: SubscriberKind = SubscriberKind.KDB,
+        kind: SubscriberKind = SubscriberKind.KDB,
         query: str = "",
     ) -> list[Value]:
         names = frozenset(map(from_name, _names(syms, "syms")))
@@ -96,12 +98,12 @@ class KdbTickCalls:
         self._fanout.flush()
         subscriber = self._fanout.subscribers.get(connection)
         if subscriber is None:
-            subscriber = SubscriberLink(connection, dialect, self._core.parameters)
+            subscriber = KdbTickLink(connection, kind, self._core.parameters)
             self._fanout.add(subscriber)
-        elif subscriber.dialect is SubscriberKind.RETICK:
+        elif isinstance(subscriber, RetickLink):
             raise QError("this connection already has a subscription. Open another.")
-        elif dialect is SubscriberKind.TORQ:
-            subscriber.dialect = dialect
+        elif kind is SubscriberKind.TORQ:
+            subscriber.kind = kind
         subscriber.wanted |= dict.fromkeys(tables, wanted)
         subscriber.queries = {
             table: text for table, text in subscriber.queries.items() if table not in tables
@@ -124,16 +126,16 @@ class KdbTickCalls:
 
     def _sub_each_with_log(self, connection: Connection, tables: Value) -> Value:
         position = self._log_position(self._tables(tables))
-        return [self._sub(connection, tables, _ALL), position]
+        return [self._u_sub(connection, tables, _ALL), position]
 
     def _log_position(self, tables: list[str]) -> Value:
-        mark = self._commit_loop.mark()
+        log_end = self._commit_loop.published_position()
         if set(tables) & set(self._core.interval_tables):
             raise QError(
                 "this tickerplant writes interval logs, and this request can replay only one file. Subscribe "
                 "with Retick's RDB or TorQ's, or leave intradayTables blank to get one daily log."
             )
-        path, record_count = next(iter(mark.record_counts.items()))
+        path, record_count = next(iter(log_end.record_counts.items()))
         return [long(record_count), _file(path)]
 
     def _subscriptions(self) -> Value:
@@ -148,23 +150,25 @@ class KdbTickCalls:
     def _standard_details(self, connection: Connection, tables: Value, syms: Value) -> Value:
         names = self._tables(tables)
         logs = [self._log_position(names)]
-        return _details(self._subscribe(connection, names, syms), logs, names, self._commit_loop.mark())
+        return _details(
+            self._subscribe(connection, names, syms), logs, names, self._commit_loop.published_position()
+        )
 
     def _segmented_details(self, connection: Connection, tables: Value, syms: Value) -> Value:
-        names, mark = self._tables(tables), self._commit_loop.mark()
+        names, log_end = self._tables(tables), self._commit_loop.published_position()
         logs: list[Value] = [
-            [long(record_count) if path in mark.open_sizes else _WHOLE_FILE, _file(path)]
-            for path, record_count in mark.record_counts.items()
+            [long(record_count) if path in log_end.open_sizes else _WHOLE_FILE, _file(path)]
+            for path, record_count in log_end.record_counts.items()
         ]
         schemas = self._subscribe(connection, names, syms, SubscriberKind.TORQ)
-        return _details(schemas, logs, names, mark, logdir=symbol(str(self._core.log_set.series.folder)))
+        return _details(schemas, logs, names, log_end, logdir=symbol(str(self._core.log_series.folder)))
 
     def _sub_by_text(self, connection: Connection, table: Value, syms: Value) -> Value:
         listed = symbols(name.strip() for name in (text_of(syms) or "").split(","))
-        pairs = self._subscribe(connection, self._tables(table), listed, self._text_dialect())
+        pairs = self._subscribe(connection, self._tables(table), listed, self._text_kind())
         return pairs[0] if text_of(table) else pairs
 
-    def _text_dialect(self) -> SubscriberKind:
+    def _text_kind(self) -> SubscriberKind:
         return SubscriberKind.TORQ if self._core.interval_tables else SubscriberKind.KDB
 
     async def _sub_by_query(
@@ -175,7 +179,7 @@ class KdbTickCalls:
             raise QError("type: a filtered subscription is to one table")
         query = torq.filter_query(text_of(filters) or "", text_of(columns) or "")
         await asyncio.to_thread(torq.run_filter, query, self._empty(name))
-        return self._subscribe(connection, [name], _ALL, self._text_dialect(), query)[0]
+        return self._subscribe(connection, [name], _ALL, self._text_kind(), query)[0]
 
 
 def _names(value: Value, what: str) -> list[str]:
@@ -197,14 +201,14 @@ def _file(path: Path) -> Atom:
 
 
 def _details(
-    schemas: list[Value], logs: list[Value], tables: list[str], mark: LogPosition, **more: Value
+    schemas: list[Value], logs: list[Value], tables: list[str], log_end: LogPosition, **more: Value
 ) -> Dictionary:
-    counts = [mark.sequences[table] - mark.days[mark.day].get(table, 0) for table in tables]
+    counts = [log_end.sequences[table] - log_end.days[log_end.day].get(table, 0) for table in tables]
     fields: dict[str, Value] = {
         "schemalist": schemas,
         "logfilelist": logs,
         "rowcounts": Dictionary(symbols(tables), vector(QType.LONG, counts)),
-        "date": date(mark.day),
+        "date": date(log_end.day),
         **more,
     }
     return Dictionary(symbols(fields), list(fields.values()))

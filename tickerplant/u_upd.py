@@ -1,4 +1,7 @@
-"""What publishers send. Native code takes the updates that fit. The rest are decoded here."""
+"""Where `.u.upd` comes in, with the other calls that publishers make.
+
+Native code takes the updates that fit straight from the socket's buffer. The rest are decoded here.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -12,12 +15,12 @@ from tickcore.ipc.frames import HEADER_BYTES
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.ipc.server.listener import Server
-from tickcore.protocol.opcodes import Publication, Resolution, order_of_changes, read_order, resolve_stream
+from tickcore.protocol.opcodes import Publication, read_order
 from tickcore.q import wire
 from tickcore.q.values import Array, Nested, Symbols, Table, Value, symbol, text_of
-from tickerplant.appending import Append
 from tickerplant.commit_loop import CommitLoop
-from tickerplant.logs.rejects import RejectLog
+from tickerplant.core import TickerplantCore, Update
+from tickerplant.end_of_day import EndOfDay
 
 _PLAIN_SYNC = b"\1\1\0\0"
 _PARTS_RULE = "The parts must be a list of (table; data; opcodes; options), with no table twice."
@@ -28,21 +31,19 @@ _CLOSED_TO_FEEDS = {
 
 
 class Feeds:
-    def __init__(self, commit_loop: CommitLoop, rejects: RejectLog, server: Server) -> None:
+    def __init__(
+        self, core: TickerplantCore, commit_loop: CommitLoop, end_of_day: EndOfDay, server: Server
+    ) -> None:
         self.dropped_count = 0
         """Deletes that were sent to tables without keys."""
-        self._commit_loop, self._core, self._validator = (
-            commit_loop,
-            commit_loop.core,
-            commit_loop.core.validator,
-        )
-        self._rejects, self._server = rejects, server
+        self._core, self._commit_loop, self._end_of_day = core, commit_loop, end_of_day
+        self._validator, self._rejects, self._server = core.new_validator(), commit_loop.rejects, server
         self._refused_counts: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
 
     def mount(self, calls: Calls) -> None:
-        self._server.consume = self._consume
+        self._server.consume = self._take_u_upd_frames
         for name in (".u.upd", "upd", "insert"):
-            calls.add(name, Right.PUBLISH, self._update)
+            calls.add(name, Right.PUBLISH, self._u_upd)
         calls.add(".retick.publish", Right.PUBLISH, self._publish)
         calls.add(".retick.interleave", Right.PUBLISH, self._interleave)
         calls.add("", Right.NONE, self._barrier)
@@ -54,33 +55,34 @@ class Feeds:
         for connection in self._server.connections.values():
             connection.hold(never)
 
-    def _consume(self, connection: Connection, data: memoryview) -> int:
+    def _take_u_upd_frames(self, connection: Connection, data: memoryview) -> int:
         if self._core.role != "primary":
             return 0
         if data[:4] == _PLAIN_SYNC:
-            return self._consume_sync(connection, data)
+            return self._take_sync_u_upd(connection, data)
         used_bytes, chunks = self._validator.take_frames(data)
         for chunk in chunks:
-            job = partial(self._log_or_keep, connection, Append(self._commit_loop, chunk))
+            job = partial(self._log_or_keep, connection, Update(chunk.by_log(), [chunk], {}))
             self._submit(connection, job, len(chunk.records))
         return used_bytes
 
-    def _consume_sync(self, connection: Connection, data: memoryview) -> int:
+    def _take_sync_u_upd(self, connection: Connection, data: memoryview) -> int:
         size_bytes = int.from_bytes(data[4:HEADER_BYTES], "little")
         chunks = self._validator.take_call(data[HEADER_BYTES:size_bytes])
         if not chunks:
             return 0
-        connection.reply(self._request(connection, partial(self._commit_loop.log, chunks[0]), size_bytes))
+        action = partial(self._commit_loop.log_and_publish, Update(chunks, chunks, {}))
+        connection.reply(self._request(connection, action, size_bytes))
         return size_bytes
 
-    def _log_or_keep(self, connection: Connection, append: Append) -> None:
+    def _log_or_keep(self, connection: Connection, update: Update) -> None:
         try:
-            append()
+            self._commit_loop.log_and_publish(update)
         except RetickError as error:
-            self._refuse(connection, b"".join(part.records for part in append.unlogged), error)
+            self._refuse(connection, b"".join(part.records for part in update.to_log), error)
 
     def _submit(self, connection: Connection, action: Callable[[], Any], size_bytes: int) -> None:
-        self._commit_loop.check_clock(self._validator.stamp_ns)
+        self._end_of_day.check_clock(self._validator.stamp_ns)
         self._commit_loop.submit(action, size_bytes)
         if self._commit_loop.room:
             connection.hold(self._commit_loop.room)
@@ -88,7 +90,7 @@ class Feeds:
     def _request(
         self, connection: Connection, action: Callable[[], Any], size_bytes: int
     ) -> asyncio.Future[Any]:
-        self._commit_loop.check_clock(self._validator.stamp_ns)
+        self._end_of_day.check_clock(self._validator.stamp_ns)
         reply = self._commit_loop.request(action, size_bytes)
         if self._commit_loop.room:
             connection.hold(self._commit_loop.room)
@@ -101,20 +103,20 @@ class Feeds:
             raise DataError("an update must name its table with a symbol.")
         return name, self._validator.conform(name, data)
 
-    def _update(self, connection: Connection, table: Value, data: Value) -> asyncio.Future[Any] | None:
+    def _u_upd(self, connection: Connection, table: Value, data: Value) -> asyncio.Future[Any] | None:
         """TorQ's feeds may send a list of tables, with the data of each."""
         updates = [(table, data)]
         if isinstance(table, Symbols | list) and isinstance(data, list | Nested) and len(table) == len(data):
             updates = list(zip(table, data, strict=True))
         if not connection.is_sync:
             for update in updates:
-                self._update_async(connection, *update)
+                self._u_upd_async(connection, *update)
             return None
         size_bytes = len(connection.body)
         conformed = [self._conform(*update) for update in updates]
         return self._request(connection, partial(self._upsert, conformed), size_bytes)
 
-    def _update_async(self, connection: Connection, table: Value, data: Value) -> None:
+    def _u_upd_async(self, connection: Connection, table: Value, data: Value) -> None:
         def refuse(error: RetickError) -> None:
             self._refuse(connection, wire.encode([symbol("upd"), table, data]), error)
 
@@ -133,11 +135,11 @@ class Feeds:
 
     def _upsert(self, updates: list[tuple[str, Table]]) -> None:
         for table, rows in updates:
-            resolution, chunks = self._core.apply(table, Publication(rows))
+            resolution, update = self._core.prepare(table, Publication(rows))
             if resolution.refusals:
                 row, cause = resolution.refusals[0]
                 raise DataError(f"row {row} of the update of {table} was refused: {cause}.")
-            self._commit_loop.publish(chunks)
+            self._commit_loop.log_and_publish(update)
 
     def _publish(
         self, connection: Connection, table: Value, data: Value, ops: Value, options: Value
@@ -148,8 +150,8 @@ class Feeds:
         publication = Publication.read(rows, ops, options)
 
         def action() -> Value:
-            resolution, chunks = self._core.apply(name, publication)
-            self._commit_loop.publish(chunks)
+            resolution, update = self._core.prepare(name, publication)
+            self._commit_loop.log_and_publish(update)
             self.dropped_count += resolution.dropped_count
             return resolution.reply()
 
@@ -174,24 +176,10 @@ class Feeds:
         return self._request(connection, action, len(connection.body))
 
     def _log_interleaved(self, publications: dict[str, Publication], order: Array) -> Value:
-        """No table's changes depend on another's, so each is resolved whole, and they are then merged."""
-        resolutions = [self._resolve(*each) for each in publications.items()]
-        changes = {table: each.changes for table, each in zip(publications, resolutions, strict=True)}
-        parts = {number: part for number, part in enumerate(changes.items()) if len(part[1])}
-        of_windows = {table: rows for table, rows in changes.items() if table in self._core.windows}
-        for chunk in self._core.encoder.from_interleaved(parts, order_of_changes(order, resolutions)):
-            Append(self._commit_loop, chunk, of_windows)()
+        resolutions, update = self._core.prepare_interleaved(publications, order)
+        self._commit_loop.log_and_publish(update)
         self.dropped_count += sum(resolution.dropped_count for resolution in resolutions)
         return [resolution.reply() for resolution in resolutions]
-
-    def _resolve(self, table: str, publication: Publication) -> Resolution:
-        """A window is left as it was, to be changed only once its own log has taken the rows."""
-        if (window := self._core.windows.get(table)) is None:
-            return resolve_stream(publication)
-        try:
-            return window.resolve(publication)
-        finally:
-            window.rollback()
 
     def _expects_reply(self, connection: Connection, call: str) -> bool:
         if not connection.is_sync:

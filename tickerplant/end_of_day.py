@@ -1,0 +1,109 @@
+"""Ends the day, as `.u.endofday` does, or the interval: rolls the logs, then has `.u.end` sent.
+
+A boundary comes from the clock, from `retick eod` or `retick roll`, or from the tickerplant that this one
+follows. Each waits its turn in the commit loop, so a row falls on the same side of it for every reader.
+"""
+
+import asyncio
+import logging
+import math
+from functools import partial
+from typing import Any
+
+from tickcore.errors import QError
+from tickcore.ipc.auth.users import Right
+from tickcore.ipc.server.connection import Connection
+from tickcore.ipc.server.dispatch import Calls
+from tickcore.protocol.events import DayEnd, Roll
+from tickcore.q.qtypes import date_name
+from tickerplant.commit_loop import CommitLoop, Reopening
+from tickerplant.core import TickerplantCore
+from tickerplant.pubsub.fanout import Fanout
+
+logger = logging.getLogger(__name__)
+
+_CLOCK_CHECK_S = 0.25
+
+
+class EndOfDay:
+    def __init__(self, core: TickerplantCore, commit_loop: CommitLoop, fanout: Fanout) -> None:
+        self._core, self._commit_loop, self._fanout = core, commit_loop, fanout
+        self._due_ns = core.due_ns()
+
+    def mount(self, calls: Calls) -> None:
+        calls.add_json(".retick.roll", Right.ADMIN, self._end_interval_on_request)
+        calls.add_json(".retick.eod", Right.ADMIN, self._end_day_on_request)
+
+    def _roll_over(self, boundary: Roll | DayEnd, is_forced: bool = False) -> Reopening:
+        """Every day and every interval of a running tickerplant ends here."""
+
+        def announce() -> Roll | DayEnd:
+            if isinstance(boundary, DayEnd):
+                self._fanout.send_u_end(boundary)
+            else:
+                self._fanout.send_end_of_interval(boundary)
+            logger.info("Now writing %s", self._core.position().current_log)
+            self.reschedule()
+            return boundary
+
+        return Reopening(partial(self._core.roll_over, boundary, is_forced), announce)
+
+    async def watch_clock(self) -> None:
+        """The wall clock may jump, so no wait is longer than a moment."""
+        now_ns = 0
+        while True:
+            before_ns, now_ns = now_ns, self._core.clock.now_ns()
+            if now_ns < before_ns:
+                self.reschedule()
+            self._core.check_log_folder()
+            self.check_clock(now_ns)
+            await asyncio.sleep(min(_CLOCK_CHECK_S, (self._due_ns - now_ns) / 10**9 + 0.001))
+
+    def check_clock(self, now_ns: int) -> None:
+        """Call with a row's stamp before submitting it, so that it falls on the right side of a boundary."""
+        if now_ns >= self._due_ns:
+            self._due_ns = math.inf
+            self._commit_loop.submit_reopening(self._end_what_is_due)
+
+    def _end_what_is_due(self) -> Reopening | None:
+        if boundary := self._core.due():
+            return self._roll_over(boundary)
+        self.reschedule()
+        return None
+
+    def reschedule(self) -> None:
+        self._due_ns = self._core.due_ns()
+
+    def follow(self, upstream: Roll | DayEnd) -> None:
+        """End the interval or the day that the tickerplant upstream has ended."""
+
+        def plan() -> Reopening:
+            if isinstance(upstream, DayEnd):
+                return self._roll_over(self._core.day_end(upstream.next_day))
+            return self._roll_over(self._core.interval_end(upstream.interval))
+
+        self._commit_loop.submit_reopening(plan)
+
+    async def _end_interval_on_request(self, _: Connection) -> dict[str, Any]:
+        if self._core.role == "spare":
+            raise QError("a spare rolls when its primary does. Roll the primary.")
+        await self._commit_loop.request_reopening(lambda: self._roll_over(self._core.interval_end()))
+        return {"log": self._core.position().current_log.name}
+
+    async def _end_day_on_request(self, _: Connection, force: object = False) -> dict[str, Any]:
+        core, is_forced = self._core, force is True
+        if core.role != "primary":
+            raise QError(
+                "this tickerplant ends its day when the one that it follows does. End the day there."
+            )
+
+        def plan() -> Reopening:
+            if not is_forced and core.open_day() > core.today():
+                raise QError(
+                    f"the open day, {date_name(core.open_day())}, has not begun by the clock, and a date "
+                    "never reopens. To end it all the same, add --force."
+                )
+            return self._roll_over(core.day_end(), is_forced)
+
+        ended = await self._commit_loop.request_reopening(plan)
+        return {"ended": date_name(ended.day), "day": date_name(ended.next_day)}
