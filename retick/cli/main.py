@@ -12,7 +12,7 @@ import re
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -73,8 +73,20 @@ class _Commands(TyperGroup):
 app = typer.Typer(cls=_Commands, no_args_is_help=True, **_PLAIN)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"retick {version('retick')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _retick() -> None:
+def _retick(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Capture, recover and query tick data in kdb+'s own formats.
 
     Exit codes: 0 done and clean; 1 failed; 2 wrong usage; 3 done, but something was set aside.

@@ -1,4 +1,4 @@
-"""Our Arrow forms beside PyKX's own. Each difference here is a row of the table in docs/notebooks.md."""
+"""Our Arrow forms beside PyKX's own. Each difference is in the table in docs/guides/notebooks.md."""
 
 import math
 
