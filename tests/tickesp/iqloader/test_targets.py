@@ -193,7 +193,7 @@ def test_a_column_with_a_time_zone_gets_the_same_instant(warehouse, tmp_path, co
 
 @pytest.mark.parametrize("warehouse", ["duck", "postgres", "postgres by odbc", "maria"], indirect=True)
 @pytest.mark.parametrize(
-    ("column", "qtype", "fitting", "rounded"),
+    ("column", "qtype", "kept", "rounded"),
     [
         ("BIGINT", "float", "2.0", "2.75"),
         ("FLOAT4", "float", "101.23", "101.123456789"),
@@ -203,11 +203,11 @@ def test_a_column_with_a_time_zone_gets_the_same_instant(warehouse, tmp_path, co
     ],
 )
 def test_a_column_of_another_type_takes_only_values_that_it_keeps(
-    warehouse, tmp_path, column, qtype, covered, rounded
+    warehouse, tmp_path, column, qtype, kept, rounded
 ):
     warehouse.query(f"CREATE TABLE t (x {column})")
     with tickerplant_thread(tmp_path / "tp", f"t:([]x:`{qtype}$())") as tp:
-        tp.publish(evaluate(f"([]x:enlist {covered})", {}), "t")
+        tp.publish(evaluate(f"([]x:enlist {kept})", {}), "t")
         warehouse.archive(tp, "t")
         tp.publish(evaluate(f"([]x:enlist {rounded})", {}), "t")
         with pytest.raises(DataError, match=r"the column x of t is \S+, which would round"):
