@@ -49,7 +49,7 @@ def _write(bench: Bench, market: Market) -> Iterator[Callable[[], None]]:
         rows = rows.take(np.argsort(sort_key(rows["sym"]), kind="stable"))
         with store.stage(day) as stage:
             write_table(stage.table("trade", len(rows)), rows, store)
-            stage.publish({"trade": Origin()})
+            stage.swap_in({"trade": Origin()})
         arrow = to_arrow(rows)
         for size in GROUP_SIZES:
             (bench.folder / str(size)).mkdir(exist_ok=True)

@@ -260,7 +260,7 @@ def test_a_second_backfill_waits_and_then_begins_two_days_for_each_worker(tmp_pa
     for day in 1, 2, 3:
         site.log(m(day), name=f"sym2024.01.0{day}")
     recovery = site.recovery()
-    backfill = Backfill(recovery, recovery.watched_days(), worker)
+    backfill = Backfill(recovery, recovery.finder.dated_days(), worker)
     run = threading.Thread(target=backfill.run, args=(no_bar,), daemon=True)
     with hold_lock(DISK, site.hdb, "backfill"):
         run.start()

@@ -149,7 +149,7 @@ def test_a_gateway_serves_again_once_a_reload_has_taken_5_seconds(tmp_path, abse
         targets = {"hdb_process_list": database.address, "gw_process_list": gateway.address}
         done = reload_and_trim.Notifier(
             recovery_parameters(tmp_path, reload_command="reload[]", **targets)
-        ).hand_over()
+        ).reload_and_trim()
     assert (done.failures, counts) == ([], [1, 0])
 
 
@@ -210,7 +210,7 @@ def test_a_hand_over_tries_a_silent_target_three_times(tmp_path, silent, monkeyp
     shorten(monkeypatch, reload_and_trim, "CONNECT_TIMEOUT_S", 5)
     monkeypatch.setattr(reload_and_trim, "Client", lambda to, *more: tried.append(to) or Client(to, *more))
     notifier = reload_and_trim.Notifier(recovery_parameters(tmp_path, hdb_process_list=silent), FakeClock())
-    [failure] = notifier.hand_over().failures
+    [failure] = notifier.reload_and_trim().failures
     assert NO_ANSWER in failure
     assert tried == [silent] * 3
 
@@ -220,7 +220,7 @@ def test_a_reload_that_never_ends_fails_the_hand_over(tmp_path, monkeypatch):
     monkeypatch.setattr(reload_and_trim, "CONNECT_TIMEOUT_S", 60)
     with stalling().in_background() as service:
         parameters = recovery_parameters(tmp_path, hdb_process_list=service.address, reload_command="stall[]")
-        [failure] = reload_and_trim.Notifier(parameters).hand_over().failures
+        [failure] = reload_and_trim.Notifier(parameters).reload_and_trim().failures
     assert NO_ANSWER in failure
 
 

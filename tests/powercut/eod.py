@@ -3,7 +3,9 @@
 import shutil
 
 from hdb.write.store import Store
+from logrecovery.backfill.planner import replay_apart
 from logrecovery.eod.recovery import Recovery
+from logrecovery.report import reporting
 from logrecovery.service.pending_notices import UnattendedRecovery
 from tests.powercut.disk import Stopped
 from tests.powercut.histories import history, tables_in
@@ -35,7 +37,7 @@ class Scenario:
 
     def as_watcher(self):
         recovery = self.recovery()
-        for day in recovery.due_days():
+        for day in recovery.unsaved_days():
             return self.note(recovery.recover(day))
         return self.note_nothing_due()
 
@@ -44,9 +46,11 @@ class Scenario:
         scratch = self.trial.dice.choice([recovery.store.private, self.trial.root / "day"]) / "backfill"
         with self.trial.surviving_errors():
             self.disk.remove(scratch)
-            replayed = recovery.replay(recovery.days()[0], scratch)
+            replayed = replay_apart(recovery, recovery.finder.requested_days()[0], scratch)
             recovery.store.enumerate(replayed.symbols())
-            self.note(recovery.publish(replayed))
+            with reporting(replayed.report):
+                recovery.write_down(DAY, lambda _: replayed)
+            self.note(replayed.report)
 
     def unattended(self):
         recovery = self.recovery(UnattendedRecovery)
@@ -59,7 +63,7 @@ class Scenario:
             self.note(day)
         if self.is_saved:
             with self.trial.surviving_errors():
-                recovery.note_told(report)
+                recovery.mark_notified(report)
 
     def note_nothing_due(self):
         self.is_saved = True

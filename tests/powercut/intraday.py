@@ -32,7 +32,7 @@ class Scenario(eod.Scenario):
                 break
             self.logs.append(self.history.logs[len(self.logs)])
         with self.trial.surviving_errors():
-            for date in intraday.joined_days():
+            for date in intraday.days_in_hdb():
                 self.is_saved = True
                 intraday.clear(date)
                 self.is_cleared = True

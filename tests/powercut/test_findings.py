@@ -168,7 +168,7 @@ def test_the_watcher_finishes_a_swap_that_was_interrupted(call, fault):
             replacing.recovery(disk.root, disk, replacing.logs).run()
         disk.revive()
         watcher = replacing.recovery(disk.root, disk, replacing.logs)
-        for day in watcher.due_days():
+        for day in watcher.unsaved_days():
             watcher.recover(day)
         disk.restart()
         [kept] = folder.glob("hdb/retick$/displaced/*/quote")

@@ -83,7 +83,7 @@ FAULTS = {
         (fragment, "first_irreplaceable", lambda *_: None),
         (discovery.Log, "history", ""),
     ],
-    "a saved day is never added to": [(pending_notices.UnattendedRecovery, "merges", False)],
+    "a saved day is never added to": [(pending_notices.UnattendedRecovery, "always_merges", False)],
     "an RDB replays only today": [(upstream.Upstream, "_replay", lambda *_: None)],
     "a query does not wait for the RDB": [(database.RdbState, "_learn", lambda _: None)],
     "lost rows are not counted": [
