@@ -43,7 +43,7 @@ from tickcore.system.fs import DISK
 from tickerplant.keyed.window import KeyedWindow
 from tickerplant.logstreamer.process import READ
 from tickerplant.pubsub import torq
-from tickerplant.pubsub.subscriber import SubscriberKind, SubscriberLink
+from tickerplant.pubsub.subscriber import KdbTickLink, RetickLink, SubscriberKind
 from tickesp.iqloader import collector
 from tickesp.iqloader.archiver import Archiver
 from tickesp.iqloader.cells import Speller
@@ -154,7 +154,7 @@ def test_a_subscriber_is_cut_off_past_128_mib(tmp_path):
     def is_cut_off(queued_bytes):
         reasons = []
         link = SimpleNamespace(queued_bytes=queued_bytes, peer="", write=len, abort=reasons.append)
-        SubscriberLink(link, SubscriberKind.KDB, tickerplant_parameters(tmp_path)).push(b"rows", 1)
+        KdbTickLink(link, SubscriberKind.KDB, tickerplant_parameters(tmp_path)).push(b"rows")
         return bool(reasons)
 
     assert (is_cut_off(128 << 20), is_cut_off((128 << 20) + 1)) == (False, True)
@@ -184,9 +184,7 @@ def test_base_data_is_sent_8192_rows_at_a_time(tmp_path):
 def test_a_lossy_subscriber_is_backed_up_past_4_mib(tmp_path):
     def is_backed_up(queued_bytes):
         link = SimpleNamespace(queued_bytes=queued_bytes)
-        return SubscriberLink(
-            link, SubscriberKind.RETICK, tickerplant_parameters(tmp_path), True, False
-        ).is_backed_up
+        return RetickLink(link, tickerplant_parameters(tmp_path), is_lossy=True).is_backed_up
 
     assert (is_backed_up(4 << 20), is_backed_up((4 << 20) + 1)) == (False, True)
 

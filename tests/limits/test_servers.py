@@ -198,8 +198,7 @@ def test_the_registry_takes_10000_names_of_300_characters():
 
 
 def test_a_tickerplant_keeps_1000_sessions_with_names_of_200_characters(tmp_path):
-    with closing(StateFile(tmp_path, "sym", DISK)) as state_file:
-        sessions = Sessions(state_file)
+    sessions = Sessions(tmp_path / "sessions", DISK)
     sessions.committed = {str(number): {} for number in range(999)}
     sessions.check_name("a" * 200)
     with pytest.raises(LimitError, match="1 to 200 characters"):
@@ -213,12 +212,12 @@ def test_a_tickerplant_keeps_1000_sessions_with_names_of_200_characters(tmp_path
 def test_a_position_from_over_1000_restarts_ago_is_not_known(tmp_path):
     with closing(StateFile(tmp_path, "sym", DISK)) as state_file:
         state_file.begin_epoch({"t": 5})
-        first = state_file.epoch
+        first = state_file.view().epoch
         for _ in range(1000):
             state_file.begin_epoch({"t": 5})
-        assert state_file.survivors(first, {"t": 5}) == {"t": 5}
+        assert state_file.view().survivors(first, {"t": 5}) == {"t": 5}
         state_file.begin_epoch({"t": 5})
-        assert state_file.survivors(first, {"t": 5}) is None
+        assert state_file.view().survivors(first, {"t": 5}) is None
 
 
 def test_an_update_over_256_mib_is_refused_whatever_the_message_limit(tmp_path):

@@ -19,7 +19,7 @@ SEARCHED_SEED_COUNT = 1500
 
 _REACHED_BY = {
     "tickesp.iqloader": [loader],
-    "tickerplant.replication.follower": [spare],
+    "tickerplant.logs.state_file:StateFile.seed": [spare],
     "tickerplant.core:TickerplantCore.promote": [spare],
     "tickcore.log.write.writer:LogWriter.close": [spare],
     "tickcore.log.write.writer:LogWriter.note": [spare],

@@ -7,6 +7,7 @@ from tests.powercut.tickerplant import SCHEMA_TEXT, rows_of
 from tests.support.clock import FakeClock
 from tickcore.client.publisher import Publisher
 from tickcore.q.values import Table, string
+from tickerplant.keyed.window import WindowChanges
 from tickerplant.process import open_core
 from tickerplant.replication import follower
 
@@ -25,18 +26,18 @@ class Scenario:
         with self.trial.surviving_errors():
             tp = open_core(self.parameters, self.disk, FakeClock())
             end = tp.sequences()["book"]
-            state = sorted(tp.windows["book"].base()["size"].data.tolist())
+            state = sorted(x for rows in tp.base_data("book", 100) for x in rows["size"].data.tolist())
             assert state == list(range(end - 5, end)), "5: the window is wrong"
             assert end >= self.closed_at, "2: a clean stop lost rows"
             if tp.role == "primary":
-                [promotion, *_] = tp.state_file.epochs
+                [promotion, *_] = tp.state.epochs
                 assert end == promotion.starts["book"], "2: rows from before the promotion are lost"
                 return
             assert not self.is_promoted, "5: a promoted spare would follow its primary again"
             for size in range(end, end + self.trial.dice.randint(1, 4)):
                 change = Table({**rows_of("book", [size]).columns, "op": string("u")})
-                tp.append(*tp.encoder.from_tables("book", [change]))
-                tp.windows["book"].replay(change)
+                changes = {"book": WindowChanges.of_logged(tp.schema["book"], change)}
+                tp.append(*tp.new_encoder().from_tables("book", [change]), changes)
             if self.trial.dice.random() < 0.5:
                 tp.promote()
                 self.is_promoted = True
