@@ -24,7 +24,7 @@ class Effect(Flag):
     LOSES_ROWS = auto()
     """Of the table that it names. No RDB may be trimmed on the strength of the saved copy."""
     LOSES_ANY_ROWS = auto()
-    """The same, but whose rows they were cannot be known."""
+    """The same, but only a sealed log's sidecar can say whose rows they were."""
     LEAVES_DAY_UNFINISHED = auto()
     """More rows may yet be found, so a day that has ended is not finished."""
 
@@ -48,10 +48,11 @@ def is_complete(stats: ReplayStats, table: str) -> bool:
     """Whether every row logged for `table` is among those saved."""
     if table in stats.filtered_tables or stats.rejects[table] or stats.lost[table]:
         return False
-    effects = ((EFFECTS[FindingKind[finding.kind]], finding.table) for finding in stats.findings)
+    effects = ((EFFECTS[FindingKind[finding.kind]], finding) for finding in stats.findings)
     return not any(
-        Effect.LOSES_ANY_ROWS in effect or (Effect.LOSES_ROWS in effect and named == table)
-        for effect, named in effects
+        (Effect.LOSES_ANY_ROWS in effect and not finding.is_counted)
+        or (Effect.LOSES_ROWS in effect and finding.table == table)
+        for effect, finding in effects
     )
 
 

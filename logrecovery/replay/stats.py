@@ -11,6 +11,7 @@ from hdb.format.manifest import SourceLog
 from tickcore.log.findings import Finding
 from tickcore.log.read.reader import LogReader
 from tickcore.log.sequences import UNNAMED, Span, Spans, overlap, row_count_in, union
+from tickcore.log.sidecar import Sidecar
 
 
 @dataclass
@@ -21,10 +22,13 @@ class FindingRecord:
     table: str | None
     text: str
     details: dict[str, Any]
+    is_counted: bool = False
+    """Whether a sidecar says how many rows of each table these bytes held, so that `lost` has them all."""
 
     @classmethod
-    def of(cls, finding: Finding) -> FindingRecord:
-        return cls(finding.kind.name, finding.table, str(finding), finding.to_json())
+    def of(cls, finding: Finding, sidecar: Sidecar | None = None) -> FindingRecord:
+        is_counted = bool(sidecar and sidecar.sealed and finding.end_bytes <= sidecar.size_bytes)
+        return cls(finding.kind.name, finding.table, str(finding), finding.to_json(), is_counted)
 
 
 class LogPass(NamedTuple):
@@ -54,7 +58,8 @@ class ReplayStats:
     def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[LogPass]) -> ReplayStats:
         """`passes` has one for each log that the reader read."""
         stats = cls(logs)
-        stats.note(reader.findings)
+        sidecars = {log.name: log.sidecar for log in reader.logs}
+        stats.findings = [FindingRecord.of(finding, sidecars.get(finding.log)) for finding in reader.findings]
         for log, (start, row_counts) in zip(reader.logs, passes, strict=True):
             stats.byte_count += log.read_bytes
             stats.record_count += log.record_count

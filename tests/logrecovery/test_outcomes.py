@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hdb.read.database import Database
 from hdb.write.store import Store
 from logrecovery.eod.policy import EFFECTS
 from tests.support.databases import trades
@@ -76,6 +77,18 @@ def test_rows_under_a_failed_checksum_come_back_by_the_remedy_that_is_given(site
     sidecar_path(log).unlink()
     site.recover()
     assert site.sizes() == [1, 2, 9]
+
+
+@pytest.mark.parametrize("has_sidecar", [True, False])
+def test_a_sidecar_tells_which_tables_a_cut_log_has_lost_rows_of(site, has_sidecar):
+    log = site.our_log(DAILY, {"trade": trades("A B C"), "quote": None})
+    log.write_bytes(log.read_bytes()[:-8])
+    if not has_sidecar:
+        sidecar_path(log).unlink()
+    site.recover(expect=3)
+    origins = Database(site.hdb).origins()
+    assert not origins["trade"][DAY].is_complete
+    assert origins["quote"][DAY].is_complete == has_sidecar
 
 
 def test_a_sync_that_fails_after_the_swap_says_that_the_partition_is_in_place(site):

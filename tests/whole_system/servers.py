@@ -193,7 +193,7 @@ class Servers:
 
         def place(name):
             ends, status = self.clients[name].call_json(OUTLINE, "9999-12-31")["ends"], self.status(name)
-            return +Counter(ends), status["day"], status["interval"], status["epoch"]
+            return +Counter(ends), status["day"], self.interval_tables and status["interval"], status["epoch"]
 
         def is_in_step():
             if self.spare_tp.process.done():

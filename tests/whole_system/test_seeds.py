@@ -63,7 +63,7 @@ FAULTS = {
     "the virtual date hides a stored one": [
         (fragment, "has_dates", lambda source: getattr(source, "dates", None) is not None),
         (
-            steps,
+            fragment,
             "_with_date",
             lambda date, table, count: replace(table, columns=table.columns | _dated(date, count)),
         ),
@@ -80,7 +80,7 @@ FAULTS = {
         )
     ],
     "a rebuild discards what it cannot make again": [
-        (fragment, "first_irreplaceable", lambda *_: None),
+        (steps, "first_irreplaceable", lambda *_: None),
         (discovery.Log, "history", ""),
     ],
     "a saved day is never added to": [(pending_notices.UnattendedRecovery, "always_merges", False)],

@@ -466,9 +466,9 @@ class Trial:
         try:
             answer = self.servers.clients["rdb"].ask(f"select from {table}")
         except RetickError as error:
-            if "could not be read" in str(error) and any(
-                x.is_damaged or not self._must_be_served(x) for x in rows
-            ):
+            # Only its rows could tell an RDB the columns of a table that has left the schema.
+            is_unread = "could not be read" in str(error) or table not in self.tables
+            if is_unread and any(x.is_damaged or not self._must_be_served(x) for x in rows):
                 assert self.servers.problems(), f"the RDB fails, and the status is green: {error}"
                 return
             retyped = have_unlike_types([*rows, Row(table, self.day, {}, self.tables.get(table, {}))])
