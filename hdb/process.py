@@ -11,11 +11,12 @@ from hdb.parameters import HdbParameters, IntradayHdbParameters
 from hdb.read.database import Database
 from hdb.read.table_version import StaleError
 from hdb.snapshot import Snapshot
-from tickcore.errors import DataError, QError, RetickError, UsageError
+from tickcore.errors import DataError, RetickError, StaleRouteError, UsageError
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.replies import Result
-from tickcore.protocol.coverage import HDB, INTRADAY_HDB, PREPARE, RELOAD, STALE, SWITCH, Coverage, RowRange
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB, Coverage, Part, TierName
+from tickcore.protocol.messages import PREPARE, RELOAD, SWITCH
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import SYM, Schema
 from tickcore.q.values import NIL, Value, boolean, string, text_of
@@ -32,7 +33,7 @@ _TORQ_RELOAD = "{(1b;`reload x)}"
 class Hdb(Tier):
     """A query keeps the snapshot that it began with. A reload that fails leaves the last one in place."""
 
-    def __init__(self, tier: str, folder: Path, schema_file: Path | None) -> None:
+    def __init__(self, tier: TierName, folder: Path, schema_file: Path | None) -> None:
         self._tier = tier
         self._folder = folder
         schema = read_schema(schema_file) if schema_file else {}
@@ -102,14 +103,14 @@ class Hdb(Tier):
     def table_names(self) -> Iterable[str]:
         return self._snapshot.tables
 
-    def read(self, reader: Reader, cut: Sequence[RowRange] | None) -> Value:
+    def read(self, reader: Reader, parts: Sequence[Part] | None) -> Value:
         snapshot = self._snapshot
         try:
-            return reader(snapshot.tables if cut is None else snapshot.cut(cut))
+            return reader(snapshot.tables if parts is None else snapshot.restricted_to(parts))
         except StaleError as error:
             self.reload(snapshot)
-            if cut is not None:
-                raise QError(f"{STALE}: {error}") from None
+            if parts is not None:
+                raise StaleRouteError(str(error)) from None
             return reader(self._snapshot.tables)
 
     def status(self) -> dict[str, Any]:
@@ -125,9 +126,9 @@ class Hdb(Tier):
         }
 
 
-def _add_reloads(service: Service, tier: Hdb) -> None:
+def _add_reloads(service: Service, hdb: Hdb) -> None:
     async def reload(_: Connection) -> None:
-        await asyncio.to_thread(tier.reload)
+        await asyncio.to_thread(hdb.reload)
 
     async def reload_for_torq(connection: Connection) -> Value:
         await reload(connection)
@@ -137,27 +138,25 @@ def _add_reloads(service: Service, tier: Hdb) -> None:
         """PyKX's way to run a system command. Only those that we answer anyway get through."""
         return service.calls.answer(connection, string("\\" + (text_of(command) or "")))
 
-    service.calls.add_json(RELOAD, Right.ADMIN, lambda _: asyncio.to_thread(lambda: tier.reload().to_json()))
-    service.calls.add_json(
-        PREPARE, Right.ADMIN, lambda _: asyncio.to_thread(lambda: tier.prepare().to_json())
-    )
-    service.calls.add_json(SWITCH, Right.ADMIN, lambda _: asyncio.to_thread(tier.switch))
+    service.calls.add_json(RELOAD, Right.ADMIN, lambda _: asyncio.to_thread(hdb.reload))
+    service.calls.add_json(PREPARE, Right.ADMIN, lambda _: asyncio.to_thread(hdb.prepare))
+    service.calls.add_json(SWITCH, Right.ADMIN, lambda _: asyncio.to_thread(hdb.switch))
     for request in _RELOAD_REQUESTS:
         service.calls.add(request, Right.ADMIN, reload)
     service.calls.add(_TORQ_RELOAD, Right.ADMIN, reload_for_torq)
     service.calls.add("{system x}", Right.NONE, system)
 
 
-def saved_service(parameters: HdbParameters | IntradayHdbParameters) -> Service:
+def hdb_service(parameters: HdbParameters | IntradayHdbParameters) -> Service:
     if isinstance(parameters, HdbParameters):
-        template, tier = "DS_HDB", Hdb(HDB, parameters.hdb_directory, parameters.schema_file)
+        template, hdb = "DS_HDB", Hdb(HDB, parameters.hdb_directory, parameters.schema_file)
     else:
         template = "DS_IHDB"
-        tier = Hdb(INTRADAY_HDB, parameters.intraday_directory, parameters.schema_file)
-    service = tier_service(template, parameters, tier)
-    _add_reloads(service, tier)
+        hdb = Hdb(INTRADAY_HDB, parameters.intraday_directory, parameters.schema_file)
+    service = tier_service(template, parameters, hdb)
+    _add_reloads(service, hdb)
     return service
 
 
 def run(parameters: HdbParameters | IntradayHdbParameters) -> int:
-    return serve(saved_service(parameters))
+    return serve(hdb_service(parameters))

@@ -3,14 +3,26 @@
 import datetime
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from hdb.format.manifest import Origin
 from hdb.read.database import Database
 from hdb.write.accepted_losses import read_accepted
 from tickcore.errors import DataError
-from tickcore.protocol.coverage import Coverage, RowRange, incomplete, stale
+from tickcore.protocol.coverage import (
+    Coverage,
+    Part,
+    SavedDay,
+    SavedPart,
+    SavedRange,
+    TierName,
+    dates_by_schema,
+    incomplete,
+    list_losses,
+    stale,
+)
 from tickcore.q.qtypes import to_q_date
 from tickcore.q.schema import Schema, TableSchema
 from tickcore.q.values import Table
@@ -38,7 +50,7 @@ class _EmptyTable(TableSource):
 class Snapshot:
     """Tables in `expected` that the database lacks are shown empty. A missing folder is no database."""
 
-    def __init__(self, tier: str, folder: Path, database: Database | None, expected: Schema) -> None:
+    def __init__(self, tier: TierName, folder: Path, database: Database | None, expected: Schema) -> None:
         self._database = database
         self.dates = database.dates if database else []
         self._faults: list[str] = []
@@ -53,11 +65,11 @@ class Snapshot:
             uuid.uuid4().hex,
             schemas,
             tuple(parts_of(database)) if database else (),
-            {
-                (name, day): it.schema
+            dates_by_schema(
+                (day, it.schema)
                 for name, day, it in ours
                 if it.schema and name in schemas and it.schema.qtypes != schemas[name].qtypes
-            },
+            ),
             folder=str(folder.absolute()),
         )
 
@@ -66,7 +78,8 @@ class Snapshot:
         """A loss is accepted without a reload."""
         accepted = read_accepted(Path(self._coverage.folder))
         if accepted != self._coverage.accepted:
-            self._coverage = replace(self._coverage, version=uuid.uuid4().hex, accepted=accepted)
+            losses = tuple(list_losses(accepted))
+            self._coverage = replace(self._coverage, version=uuid.uuid4().hex, accepted_losses=losses)
         return self._coverage
 
     @property
@@ -88,7 +101,7 @@ class Snapshot:
             except DataError as error:
                 self._faults.append(f"table {name} cannot be read: {error}")
 
-    def cut(self, parts: Sequence[RowRange]) -> dict[str, TableSource]:
+    def restricted_to(self, parts: Sequence[Part]) -> dict[str, TableSource]:
         days: dict[str, list[datetime.date]] = {}
         for part in parts:
             if part not in self._coverage.of(part.table, part.date):
@@ -97,7 +110,7 @@ class Snapshot:
         return self.tables | (self._database.restricted(days) if self._database else {})
 
 
-def parts_of(database: Database) -> Iterator[RowRange]:
+def parts_of(database: Database) -> Iterator[SavedPart]:
     origins = database.origins()
     # Counting every partition of a long history is slow. Only these can be in an RDB too, or be our fillers.
     counted = {day for days in origins.values() for day, origin in days.items() if origin and origin.spans}
@@ -105,18 +118,21 @@ def parts_of(database: Database) -> Iterator[RowRange]:
     for name, days in origins.items():
         for day, found in days.items():
             origin = found or _FOREIGN
-            part = RowRange(name, day, None, None, origin.is_finished, origin.is_complete, origin.syms)
+            final, exact, syms = origin.is_finished, origin.is_complete, origin.syms
             for at, (history, start, end) in enumerate(origin.spans):
                 lost_count = 0 if at else origin.lost_count
-                yield replace(part, start=start, end=end, history=history, lost_count=lost_count)
+                yield SavedRange(
+                    name, day, start, end, history, final=final, exact=exact, syms=syms, lost_count=lost_count
+                )
             if not origin.spans:
+                part = SavedDay(name, day, final=final, exact=exact, syms=syms)
                 part = _counted(part, database[name]) if day in counted else part
                 # An empty table that nobody vouches for may only fill out its partition: it is no saved day.
                 if found or part.row_count != 0:
                     yield part
 
 
-def _counted(part: RowRange, source: TableSource) -> RowRange:
+def _counted(part: SavedDay, source: TableSource) -> SavedDay:
     try:
         return replace(part, row_count=source.row_count(to_q_date(part.date)))
     except DataError:

@@ -93,7 +93,7 @@ class RowBlock:
             return min(max(sequence - self.first, 0), self.row_count)
         return int(np.searchsorted(self._numbers[: self.row_count], sequence))
 
-    def cut_at(self, sequence: int) -> RowBlock:
+    def truncated(self, sequence: int) -> RowBlock:
         """The rows before `sequence`, in a block that takes no more: readers may still see the later ones."""
         block = copy.copy(self)
         block.row_count, block.room = self.rows_before(sequence), 0

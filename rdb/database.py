@@ -1,6 +1,6 @@
 """The RDB's state. Events come in on some threads; queries and trims come from others. No I/O.
 
-The tickerplant's outline says which rows there are before they come. So the holdings name every row that
+The tickerplant's outline says which rows there are before they come. So the coverage names every row that
 was acknowledged, and a query waits for those that are still on their way.
 """
 
@@ -12,16 +12,27 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import StrEnum
 from typing import Any
 
-from rdb.days import Day, DayView, LiveTable
+from rdb.days import Day, DayState, DayView, LiveTable
 from rdb.tables import RdbTable
 from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import LimitError, PeerError, QError
 from tickcore.log.sequences import UNNAMED, Lineage, Sequences
 from tickcore.protocol import events
-from tickcore.protocol.coverage import RDB, Accepted, Coverage, RowRange, stale
-from tickcore.protocol.events import Outline
+from tickcore.protocol.coverage import (
+    RDB,
+    AcceptedLoss,
+    Coverage,
+    Part,
+    RowRange,
+    SavedPart,
+    dates_by_schema,
+    stale,
+)
+from tickcore.protocol.events import Disconnected, Outline
+from tickcore.protocol.messages import TablesByDay, Trimmed
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Value
@@ -30,7 +41,6 @@ from tickquery.server.tier import Reader, Tier
 
 log = logging.getLogger(__name__)
 
-DISCONNECTED, CATCHING_UP, LIVE = "disconnected", "catching up", "live"
 _RECONNECTION_S = 3.0
 """How long a query waits for the subscription to find a tickerplant that is known to be back."""
 _CHECK_S = 0.05
@@ -39,20 +49,27 @@ Ask = Callable[[datetime.date], Outline | None]
 """The tickerplant's outline from a date on. None if it is down; PeerError if there is no telling."""
 
 
+class Following(StrEnum):
+    """How far a subscription that is connected has got."""
+
+    CATCHING_UP = "catching up"
+    LIVE = "live"
+
+
 class RdbState(Tier):
     def __init__(self, request: events.Request, ask: Ask = lambda _: None) -> None:
         self._request, self._ask = request, ask
         self._changed = threading.Condition()
         self._tables: dict[str, RdbTable] = {}
-        self._state, self._reason = DISCONNECTED, "the tickerplant has not answered yet"
+        self._link: Following | Disconnected = Disconnected("", "the tickerplant has not answered yet")
         self._has_caught_up = False
         self._day: datetime.date | None = None
         self._outline: Outline | None = None
         """As it was when the subscription began. None for a kdb+ tickerplant."""
         self._starts: Sequences = {}
         self._run, self._change_count = uuid.uuid4().hex, 0
-        self._row_count = self._unfit_count = 0
-        self._unfit = ""
+        self._row_count = self._rejected_count = 0
+        self._last_rejection = ""
 
     def apply(self, event: events.Event) -> None:
         with self._changed:
@@ -64,15 +81,15 @@ class RdbState(Tier):
                 case events.Connected():
                     self._connect(event)
                 case events.CaughtUp():
-                    self._state, self._has_caught_up = LIVE, True
+                    self._link, self._has_caught_up = Following.LIVE, True
                     log.info("caught up, and holding %d rows", sum(self._held_rows().values()))
-                case events.Disconnected(address, reason):
-                    if self._state != DISCONNECTED or not self._change_count:
+                case Disconnected(address, reason):
+                    if self._is_connected or not self._change_count:
                         log.warning("disconnected from %s, and trying again: %s", address, reason)
-                    self._state, self._reason = DISCONNECTED, reason
+                    self._link = event
                 case events.DayEnd(day, sequences, next_day):
                     log.info("%s has ended; its rows stay until log recovery has saved them", date_name(day))
-                    self._unfit = ""
+                    self._last_rejection = ""
                     self._open(next_day, sequences)
                 case events.Rewind(sequences) if self._outline:
                     log.warning("the tickerplant lacks rows that were sent; it goes on from %s", sequences)
@@ -83,12 +100,18 @@ class RdbState(Tier):
                     for table in self._tables.values():
                         table.open(day, 0).gap = reason
                 case events.Rejected(_, reason):
-                    self._unfit_count, self._unfit = self._unfit_count + 1, reason
-                    if self._unfit_count.bit_count() == 1:
-                        log.warning("%d updates so far do not fit the schema: %s", self._unfit_count, reason)
+                    self._rejected_count, self._last_rejection = self._rejected_count + 1, reason
+                    if self._rejected_count.bit_count() == 1:
+                        log.warning(
+                            "%d updates so far do not fit the schema: %s", self._rejected_count, reason
+                        )
                 case _:
                     return
             self._note_change()
+
+    @property
+    def _is_connected(self) -> bool:
+        return isinstance(self._link, Following)
 
     def _note_change(self) -> None:
         self._change_count += 1
@@ -101,13 +124,13 @@ class RdbState(Tier):
     def _connect(self, event: events.Connected) -> None:
         tp, outline = event.tp, event.outline
         log.info("connected to %s, and catching up", event.address)
-        self._state, self._outline, self._starts = CATCHING_UP, outline, event.position.sequences
+        self._link, self._outline, self._starts = Following.CATCHING_UP, outline, event.position.sequences
         self._day = outline.day if outline else event.position.day or tp.day
         for name in self._request.tables or [*tp.schema, *(outline.ends if outline else ())]:
             if name not in self._tables:
                 self._tables[name] = RdbTable(name, self._request.syms, outline is not None)
                 earlier = [date for date in sorted(tp.days) if date < self._day and not outline]
-                self._tables[name].days = {(date, UNNAMED): Day.past(date, 0, 0) for date in earlier}
+                self._tables[name].days = {(date, UNNAMED): Day.saved_earlier(date, 0, 0) for date in earlier}
             if name in tp.schema:
                 self._tables[name].schema = tp.schema[name].as_logged()
         for table in self._tables.values():
@@ -153,22 +176,23 @@ class RdbState(Tier):
                 self._append(event, lineage)
             self._note_change()
 
-    def give_up(self, date: datetime.date, is_excused: bool) -> None:
-        """Whatever is left of a date's backlog must come from another tier."""
+    def give_up(self, date: datetime.date, is_loss_accepted: bool) -> None:
+        """Whatever is left of a date's backlog must come from another database."""
         with self._changed:
             for table, day in self._days():
                 if day.date == date and self._is_backlog(table, day):
                     log.warning("%s of %s is not saved, and is not replayed", table.name, date_name(date))
                     day.skip_to(day.logged_end)
-                    day.is_excused = is_excused
+                    day.is_loss_accepted = is_loss_accepted
             self._note_change()
 
-    def excuse(self, accepted: Accepted) -> None:
+    def accept_losses(self, losses: Iterable[AcceptedLoss]) -> None:
+        accepted = {(table, date) for table, date, _ in losses}
         with self._changed:
             for table, day in self._days():
-                day.is_excused |= day.lacks_rows and (table.name, day.date) in accepted
+                day.is_loss_accepted |= day.lacks_rows and (table.name, day.date) in accepted
 
-    def trim(self, saved: Iterable[RowRange]) -> dict[str, Any]:
+    def trim(self, saved: Iterable[SavedPart]) -> Trimmed:
         with self._changed:
             before = sum(self._held_rows().values())
             reasons = [self._tables[part.table].trim(part) for part in saved if part.table in self._tables]
@@ -176,27 +200,29 @@ class RdbState(Tier):
             self._note_change()
         if trimmed:
             log.info("dropped %d rows that are saved", trimmed)
-        return {"trimmed_rows": trimmed, "kept": [reason for reason in dict.fromkeys(reasons) if reason]}
+        return Trimmed(trimmed, [reason for reason in dict.fromkeys(reasons) if reason])
 
-    def dropped(self) -> dict[datetime.date, list[str]]:
+    def dropped(self) -> TablesByDay:
         """By ended day, the tables that have been trimmed of all their rows."""
         with self._changed:
-            held = {(day.date, table.name) for table, day in self._days() if not day.is_spent}
-            spent = {(day.date, table.name) for table, day in self._days() if not day.is_past} - held
-            dates = {date for date, _ in spent if self._outline and self._day and date < self._day}
-            return {date: sorted(name for each, name in spent if each == date) for date in dates}
+            held = {(day.date, table.name) for table, day in self._days() if not day.is_all_saved}
+            saved = {
+                (day.date, table.name)
+                for table, day in self._days()
+                if day.state is not DayState.SAVED_EARLIER
+            } - held
+            dates = {date for date, _ in saved if self._outline and self._day and date < self._day}
+            return {date: sorted(name for each, name in saved if each == date) for date in dates}
 
     def _learn(self) -> str | None:
         """Note all that the tickerplant has logged, or say why not. PeerError if it may still take rows."""
         if self._outline is None or self._day is None:
-            return None if self._state == LIVE else f"it is {self._condition()}"
+            return None if self._link is Following.LIVE else f"it is {self._condition()}"
         if (outline := self._ask(self._day)) is None:
             return "the tickerplant is down"
 
         def is_followed() -> bool:
-            return self._state != DISCONNECTED and bool(
-                self._outline and self._outline.epoch == outline.epoch
-            )
+            return self._is_connected and bool(self._outline and self._outline.epoch == outline.epoch)
 
         with self._changed:
             if not self._changed.wait_for(is_followed, _RECONNECTION_S):
@@ -218,33 +244,40 @@ class RdbState(Tier):
         with self._changed:
             if not self._tables:
                 raise self._unready()
-            parts = [part for table in self._tables.values() for part in table.coverage(not cut_off)]
+            parts: list[Part] = [
+                part for table in self._tables.values() for part in table.coverage(not cut_off)
+            ]
             schemas = {name: table.schema for name, table in self._tables.items() if table.schema}
             day_schemas: dict[tuple[str, datetime.date], TableSchema] = {}
             for table, day in self._days():
-                if day.schema and not day.is_spent:
+                if day.schema and not day.is_all_saved:
                     key = table.name, day.date
                     day_schemas[key] = of_day([day_schemas.get(key, day.schema), day.schema])
-            day_schemas = {key: each for key, each in day_schemas.items() if each != schemas[key[0]]}
+            others = dates_by_schema(
+                (date, each) for (name, date), each in day_schemas.items() if each != schemas[name]
+            )
             version = f"{self._run}-{self._change_count}-{bool(cut_off)}"
-            return Coverage(RDB, version, schemas, tuple(parts), day_schemas, cut_off=cut_off)
+            return Coverage(RDB, version, schemas, tuple(parts), others, cut_off=cut_off)
 
-    def await_rows(self, cut: Sequence[RowRange] | None, budget: Budget) -> None:
-        if cut is None:
+    def await_rows(self, parts: Sequence[Part] | None, budget: Budget) -> None:
+        if parts is None:
             try:
                 self._learn()
             except PeerError as error:
                 raise QError(f"this RDB cannot tell whether it has every row: {error}") from None
         with self._changed:
-            if cut is None:
+            if parts is None:
                 awaited = [(day, day.logged_end) for _, day in self._days()]
             else:
-                awaited = [(self._table_of(part).day_of(part), part.end or 0) for part in cut]
+                awaited = [
+                    (self._table_of(part).day_of(part), part.end if isinstance(part, RowRange) else 0)
+                    for part in parts
+                ]
             while left := [
                 (day, end) for day, end in awaited if not (day.gap or day.has_reached(min(end, day.due_end)))
             ]:
-                if self._state == DISCONNECTED:
-                    raise stale(cut[0]) if cut else self._unready()
+                if not self._is_connected:
+                    raise stale(parts[0]) if parts else self._unready()
                 if budget.remaining_s < 4 * _CHECK_S:
                     count = sum(end - day.end for day, end in left)
                     raise LimitError(
@@ -253,7 +286,7 @@ class RdbState(Tier):
                 budget.check()
                 self._changed.wait(_CHECK_S)
 
-    def _table_of(self, part: RowRange) -> RdbTable:
+    def _table_of(self, part: Part) -> RdbTable:
         if part.table not in self._tables:
             raise stale(part)
         return self._tables[part.table]
@@ -261,34 +294,37 @@ class RdbState(Tier):
     def table_names(self) -> Iterable[str]:
         return [name for name, table in list(self._tables.items()) if table.schema]
 
-    def read(self, reader: Reader, cut: Sequence[RowRange] | None) -> Value:
+    def read(self, reader: Reader, parts: Sequence[Part] | None) -> Value:
         with self._changed:
-            views = self._views(cut)
+            views = self._views(parts)
             tables = {
                 name: LiveTable(
-                    table.schema, views[name], cut is not None, "" if cut is not None else table.shortfall()
+                    table.schema,
+                    views[name],
+                    parts is not None,
+                    "" if parts is not None else table.shortfall(),
                 )
                 for name, table in self._tables.items()
                 if table.schema
             }
         return reader(tables)
 
-    def _views(self, cut: Sequence[RowRange] | None) -> dict[str, list[DayView]]:
-        if cut is None:
+    def _views(self, parts: Sequence[Part] | None) -> dict[str, list[DayView]]:
+        if parts is None:
             if not (self._has_caught_up or self._outline):
                 raise self._unready()
             if gaps := self._gaps():
                 raise QError(f"{gaps[0]} Make the log readable, or set logDirectory, and restart this RDB.")
             return {name: table.views() for name, table in self._tables.items()}
         views: dict[str, list[DayView]] = {name: [] for name in self._tables}
-        for part in cut:
+        for part in parts:
             view = self._table_of(part).view_of(part)
             views[part.table].append(view)
         return views
 
     def _gaps(self) -> list[str]:
         """Of a kdb+ tickerplant's log. With sequence numbers, a gateway finds what is missing."""
-        days = (day for table, day in self._days() if day.gap and not (day.is_spent or table.is_numbered))
+        days = (day for table, day in self._days() if day.gap and not (day.is_all_saved or table.is_numbered))
         return sorted({f"rows of {date_name(day.date)} could not be replayed: {day.gap}" for day in days})
 
     def _only_here(self) -> Iterator[str]:
@@ -306,7 +342,7 @@ class RdbState(Tier):
         return QError(f"this RDB does not hold today's rows yet: it is {self._condition()}")
 
     def _condition(self) -> str:
-        return f"{self._state}: {self._reason}" if self._state == DISCONNECTED else self._state
+        return f"disconnected: {self._link.reason}" if isinstance(self._link, Disconnected) else self._link
 
     def _held_rows(self) -> dict[str, int]:
         tables = self._tables.items()
@@ -322,9 +358,14 @@ class RdbState(Tier):
             )
             ends = {table.name: day.end for table, day in self._days() if not day.is_final}
             is_replaying = any(self._is_backlog(table, day) for table, day in self._days())
-            state = CATCHING_UP if is_replaying and self._state == LIVE else self._state
-            problems = [] if state == LIVE else [CATCHING_UP if state == CATCHING_UP else self._condition()]
-            problems += [f"updates of today do not fit the schema: {self._unfit}"] * bool(self._unfit)
+            if isinstance(self._link, Disconnected):
+                state, problems = "disconnected", [self._condition()]
+            else:
+                state = (Following.CATCHING_UP if is_replaying else self._link).value
+                problems = [] if state == Following.LIVE else [state]
+            problems += [f"updates of today do not fit the schema: {self._last_rejection}"] * bool(
+                self._last_rejection
+            )
             return {
                 "state": state,
                 "epoch": self._outline and self._outline.epoch,
@@ -333,7 +374,7 @@ class RdbState(Tier):
                 "rows_held": self._held_rows(),
                 "lag_rows": sum(day.due_end - max(day.start, day.end) for day in days if not day.gap),
                 "sequences": ends,
-                "unfit_total": self._unfit_count,
+                "unfit_total": self._rejected_count,
                 "problems": [
                     *problems,
                     *self._gaps(),

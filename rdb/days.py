@@ -6,6 +6,7 @@ import datetime
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from rdb.blocks import ColumnSymbols, RowBlock, Stored
 from tickcore.coerce.schema_changes import conform, of_day
@@ -15,6 +16,13 @@ from tickcore.q.qtypes import QType, date_name, to_q_date
 from tickcore.q.schema import SYM, TableSchema
 from tickcore.q.values import Array, Symbols, Table, Vector
 from tickquery.source import TableSource, schema_for, select_syms
+
+
+class DayState(Enum):
+    OPEN = auto()
+    ENDED = auto()
+    SAVED_EARLIER = auto()
+    """It ended, and was saved, before this process began, so none of its rows were ever here."""
 
 
 class Day:
@@ -27,22 +35,29 @@ class Day:
         """How far the tickerplant has said that these rows go. They may be on their way."""
         self.schema: TableSchema | None = None
         """Every column that its rows have had."""
-        self.is_final = False
-        self.is_past = False
+        self.state = DayState.OPEN
         self.gap = ""
         """Why rows are missing, if any are."""
-        self.is_excused = False
+        self.is_loss_accepted = False
         """Whether someone has agreed to do without the rows that it lacks."""
         self._saved_end = self._skipped_end = first
         self._blocks: tuple[RowBlock, ...] = ()
-        self._domains: dict[str, ColumnSymbols] = defaultdict(ColumnSymbols)
+        self._symbols: dict[str, ColumnSymbols] = defaultdict(ColumnSymbols)
 
     @classmethod
-    def past(cls, date: datetime.date, first: int, end: int, history: str = UNNAMED) -> Day:
-        """A day that ended, and was saved, before this process began."""
+    def saved_earlier(cls, date: datetime.date, first: int, end: int, history: str = UNNAMED) -> Day:
         day = cls(date, first, history)
-        day.end, day._saved_end, day.is_final, day.is_past = end, end, True, True
+        day.end, day._saved_end, day.state = end, end, DayState.SAVED_EARLIER
         return day
+
+    @property
+    def is_final(self) -> bool:
+        return self.state is not DayState.OPEN
+
+    def close(self) -> None:
+        """No more rows will be logged for it, though some may still be on their way."""
+        if self.state is DayState.OPEN:
+            self.state = DayState.ENDED
 
     @property
     def start(self) -> int:
@@ -57,7 +72,8 @@ class Day:
         return max(self.end, self._saved_end) >= sequence
 
     @property
-    def is_spent(self) -> bool:
+    def is_all_saved(self) -> bool:
+        """Whether it has ended, and all its rows are saved."""
         return self.is_final and self._saved_end >= self.due_end
 
     @property
@@ -66,7 +82,7 @@ class Day:
         return self._skipped_end > self._saved_end or bool(self.gap and not self.has_reached(self.due_end))
 
     def skip_to(self, sequence: int) -> None:
-        """Some rows before `sequence` cannot be had, so another tier must give all of those."""
+        """Some rows before `sequence` cannot be had, so another database must give all of those."""
         if sequence > self.end:
             self.end = self._skipped_end = sequence
             self._free()
@@ -96,7 +112,7 @@ class Day:
             if each.qtype is QType.LIST or not isinstance(column, (Vector, Symbols)):
                 stored[each.name] = column
             elif isinstance(column, Symbols):
-                stored[each.name] = self._domains[each.name].encode(column)
+                stored[each.name] = self._symbols[each.name].encode(column)
             else:
                 stored[each.name] = column.data
         return stored
@@ -111,12 +127,14 @@ class Day:
             block for block in self._blocks if block.rows_before(self.start) < block.row_count
         )
         if not self._blocks:
-            self._domains = defaultdict(ColumnSymbols)
+            self._symbols = defaultdict(ColumnSymbols)
 
     def rewind(self, sequence: int) -> None:
         if sequence < self.end:
             self.logged_end = min(self.logged_end, sequence)
-            self._blocks = tuple(block.cut_at(sequence) for block in self._blocks if block.first < sequence)
+            self._blocks = tuple(
+                block.truncated(sequence) for block in self._blocks if block.first < sequence
+            )
             self.end, self.first = sequence, min(self.first, sequence)
             self._saved_end, self._skipped_end = (
                 min(self._saved_end, sequence),
@@ -124,7 +142,7 @@ class Day:
             )
 
     def view(self, start: int, end: int, syms: frozenset[bytes] | None = None) -> DayView:
-        return DayView(self.date, self.schema, self._blocks, self._domains, start, end, syms)
+        return DayView(self.date, self.schema, self._blocks, self._symbols, start, end, syms)
 
     @property
     def row_count(self) -> int:
@@ -138,7 +156,7 @@ class DayView:
     date: datetime.date
     schema: TableSchema | None
     blocks: tuple[RowBlock, ...]
-    domains: Mapping[str, ColumnSymbols]
+    symbols: Mapping[str, ColumnSymbols]
     start: int
     end: int
     syms: frozenset[bytes] | None
@@ -155,7 +173,7 @@ class DayView:
         return select_syms(self._pieces(schema, {*columns, *([] if syms is None else [SYM])}), columns, syms)
 
     def _pieces(self, schema: TableSchema, wanted: Collection[str]) -> Iterator[Table]:
-        names = {name: self.domains[name].names() for name in wanted if name in self.domains}
+        names = {name: self.symbols[name].names() for name in wanted if name in self.symbols}
         for block in self.blocks:
             rows = slice(block.rows_before(self.start), block.rows_before(self.end))
             if rows.start < rows.stop:

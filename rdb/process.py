@@ -1,16 +1,16 @@
-"""DS_RDB: follows a tickerplant, and answers queries on the rows that no other tier has yet."""
+"""DS_RDB: follows a tickerplant, and answers queries on the rows that no other database has yet."""
 
 import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
 from rdb.parameters import RdbParameters
 from rdb.upstream import Upstream
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
-from tickcore.protocol.coverage import ACCEPTED, TRIM, RowRange, accepted_from_json
+from tickcore.protocol.coverage import SavedPart
+from tickcore.protocol.messages import ACCEPTED, TRIM, Trimmed
 from tickcore.service.process import Service, serve
 from tickquery.server.tier import tier_service
 
@@ -20,13 +20,11 @@ class Rdb:
         self._upstream = Upstream(parameters)
         self.service: Service = tier_service("DS_RDB", parameters, self._upstream.database)
         self.service.calls.add_json(TRIM, Right.ADMIN, self._trim)
-        excuse = self._upstream.database.excuse
-        self.service.calls.add_json(
-            ACCEPTED, Right.ADMIN, lambda _, losses: excuse(accepted_from_json(losses))
-        )
+        accept_losses = self._upstream.database.accept_losses
+        self.service.calls.add_json(ACCEPTED, Right.ADMIN, lambda _, losses: accept_losses(losses))
 
-    def _trim(self, _: Connection, saved: Any) -> dict[str, Any]:
-        outcome = self._upstream.database.trim([RowRange.from_json(part) for part in saved])
+    def _trim(self, _: Connection, saved: list[SavedPart]) -> Trimmed:
+        outcome = self._upstream.database.trim(saved)
         threading.Thread(target=self._upstream.report_dropped, daemon=True).start()
         return outcome
 

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
-from rdb.days import Day, DayView
+from rdb.days import Day, DayState, DayView
 from tickcore.errors import DataError
-from tickcore.log.sequences import UNNAMED, Lineage, Span, may_repeat
-from tickcore.protocol.coverage import RowRange, stale
+from tickcore.log.sequences import UNNAMED, Lineage, may_repeat
+from tickcore.protocol.coverage import (
+    LiveDay,
+    LivePart,
+    LiveRange,
+    Part,
+    RowRange,
+    SavedDay,
+    SavedPart,
+    SavedRange,
+    stale,
+)
 from tickcore.protocol.events import Batch, Lost, Outline
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import TableSchema
@@ -20,7 +30,7 @@ from tickcore.q.values import from_name
 REMEMBERED_DAYS = 31
 """A day with no rows left is still reported, so that a gateway notices if no other tier has it."""
 
-OTHER_LOGS = "they are in the logs of an earlier tickerplant"
+_IN_OTHER_LOGS = "they are in the logs of an earlier tickerplant"
 
 
 class RdbTable:
@@ -43,10 +53,11 @@ class RdbTable:
     def open(self, date: datetime.date, first: int, history: str = UNNAMED) -> Day:
         if (date, history) not in self.days:
             for day in self.days.values():
-                day.is_final |= day.date < date
+                if day.date < date:
+                    day.close()
             self.days[date, history] = Day(date, first if self.is_numbered else 0, history)
             self.days = dict(sorted(self.days.items(), key=lambda item: item[0][0]))
-            for forgotten in [key for key, day in self.days.items() if day.is_spent][:-REMEMBERED_DAYS]:
+            for forgotten in [key for key, day in self.days.items() if day.is_all_saved][:-REMEMBERED_DAYS]:
                 del self.days[forgotten]
         return self.days[date, history]
 
@@ -57,10 +68,12 @@ class RdbTable:
             is_saved = date < outline.day and self.name not in outline.unsaved.get(date, ())
             if (date, history) not in self.days and not is_open and (is_saved or start == end):
                 if start < end and date in list(outline.days)[-REMEMBERED_DAYS:]:
-                    self.days[date, history] = Day.past(date, start, end, history)
+                    self.days[date, history] = Day.saved_earlier(date, start, end, history)
                 continue
             day = self.open(date, start, history)
-            day.logged_end, day.is_final = max(day.logged_end, end), day.is_final or not is_open
+            day.logged_end = max(day.logged_end, end)
+            if not is_open:
+                day.close()
 
     def reconnect(self, outline: Outline) -> None:
         """The logs may now be another tickerplant's, or have lost their last rows in a power cut."""
@@ -81,10 +94,10 @@ class RdbTable:
                 del self.days[key]
             elif day.history == current:
                 day.logged_end, day.gap = min(day.logged_end, ends.get(key, day.logged_end)), ""
-            elif (logged_end := ends.get(key, day.first)) < day.due_end:
-                day.is_final, day.gap, self.only_here[day] = True, OTHER_LOGS, logged_end
             else:
-                day.is_final = True
+                day.close()
+                if (logged_end := ends.get(key, day.first)) < day.due_end:
+                    day.gap, self.only_here[day] = _IN_OTHER_LOGS, logged_end
         self.expect(outline)
         self.open(outline.day, outline.ends.get(self.name, 0), current)
 
@@ -121,7 +134,9 @@ class RdbTable:
     def shortfall(self) -> str:
         """Why its own clients cannot be answered, if they cannot."""
         days = [
-            day for day in self.days.values() if self.is_numbered and day.lacks_rows and not day.is_excused
+            day
+            for day in self.days.values()
+            if self.is_numbered and day.lacks_rows and not day.is_loss_accepted
         ]
         return "".join(
             f"some unsaved rows of {self.name} on {date_name(day.date)} could not be read from the "
@@ -137,71 +152,84 @@ class RdbTable:
                 day.rewind(sequence)
         self.expect(outline)
 
-    def coverage(self, is_current: bool) -> Iterator[RowRange]:
+    def coverage(self, is_current: bool) -> Iterator[LivePart]:
         """While the tickerplant is out of reach, an open day may have rows that are not here."""
         for day in self.days.values():
-            part = RowRange(
-                self.name, day.date, None, None, day.is_final, is_current or day.is_final, self._syms
-            )
+            name, date, final, syms = self.name, day.date, day.is_final, self._syms
+            exact = is_current or final
             if not self.is_numbered:
-                day_start = day.first if day.is_past or day.start > day.first else None
-                exact = part.exact and not day.gap
-                yield replace(part, exact=exact, day_start=day_start, row_count=day.end - day.first)
+                yield LiveDay(
+                    name,
+                    date,
+                    final=final,
+                    exact=exact and not day.gap,
+                    syms=syms,
+                    seen_count=day.end - day.first,
+                    is_dropped=day.state is DayState.SAVED_EARLIER or day.start > day.first,
+                )
                 continue
-            part = replace(part, day_start=day.first, row_count=day.due_end - day.first, history=day.history)
-            if day.is_final and day.lacks_rows:
+            part = LiveRange(
+                name,
+                date,
+                day.start,
+                day.due_end,
+                day.history,
+                final=final,
+                exact=exact,
+                syms=syms,
+                day_start=day.first,
+            )
+            if final and day.lacks_rows:
                 end = day.end if day.gap else day.due_end
                 yield replace(part, start=min(day.start, end), end=end)
-                yield replace(part, start=day.due_end, end=day.due_end, exact=False)
+                yield replace(part, start=day.due_end, exact=False)
             else:
-                yield replace(part, start=day.start, end=day.due_end)
+                yield part
 
     def views(self) -> list[DayView]:
         return [day.view(day.start, day.end) for day in self.days.values() if day.start < day.end]
 
-    def day_of(self, part: RowRange) -> Day:
-        day = self.days.get((part.date, part.history))
+    def day_of(self, part: Part) -> Day:
+        day = self.days.get((part.date, part.history if isinstance(part, RowRange) else UNNAMED))
         if day is None or (self._syms and not (part.syms and set(part.syms) <= set(self._syms))):
             raise stale(part)
         return day
 
-    def view_of(self, part: RowRange) -> DayView:
+    def view_of(self, part: Part) -> DayView:
         day = self.day_of(part)
-        _, start, end = Span("", day.first, day.end) if part.start is None else part.span
+        start, end = (part.start, part.end) if isinstance(part, RowRange) else (day.first, day.end)
         if start < day.start or (start < end > day.end):
             raise stale(part)
         return day.view(start, end, None if part.syms == self._syms else frozenset(map(from_name, part.syms)))
 
-    def trim(self, saved: RowRange) -> str | None:
-        """Drop what another tier serves, or say why it stays."""
-        is_by_number = self.is_numbered and saved.start is not None
-        days = [
-            day
-            for day in self.days.values()
-            if day.date == saved.date
-            and not day.is_spent
-            and (day.history == saved.history or not is_by_number)
+    def trim(self, saved: SavedPart) -> str | None:
+        """Drop what another database serves, or say why it stays."""
+        numbered = saved if self.is_numbered and isinstance(saved, SavedRange) else None
+        days = [day for day in self.days.values() if day.date == saved.date]
+        held = [
+            day for day in days if not day.is_all_saved and (not numbered or day.history == numbered.history)
         ]
-        if not days:
+        if not held:
             return None
         label = f"{saved.table} on {date_name(saved.date)}"
         if not saved.has_all(self._syms or None):
             return f"{label}: a filter, a hook or damage kept rows out of the saved copy"
-        if not is_by_number:
-            reason = _trim_whole_day([day for day in self.days.values() if day.date == saved.date], saved)
+        if not numbered:
+            reason = _trim_whole_day(days, saved)
             return reason and f"{label}: {reason}"
-        if saved.span.start > days[0].start:
-            return f"{label}: the saved copy lacks rows {days[0].start:,} to {saved.start:,}"
-        days[0].trim(saved.span.end)
+        if numbered.start > held[0].start:
+            return f"{label}: the saved copy lacks rows {held[0].start:,} to {numbered.start:,}"
+        held[0].trim(numbered.end)
         return None
 
 
-def _trim_whole_day(days: Sequence[Day], saved: RowRange) -> str | None:
+def _trim_whole_day(days: Sequence[Day], saved: SavedPart) -> str | None:
     if not saved.final:
         return None
     if not all(day.is_final for day in days):
         return "the day has not ended here"
-    if saved.is_short_of(seen_count := sum(day.due_end - day.first for day in days)):
+    seen_count = sum(day.due_end - day.first for day in days)
+    if isinstance(saved, SavedDay) and saved.is_short_of(seen_count):
         return f"the saved copy has {saved.row_count:,} of its {seen_count:,} rows"
     for day in days:
         day.trim(day.due_end)

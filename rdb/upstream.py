@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from rdb.database import RdbState
 from rdb.parameters import RdbParameters
 from tickcore.client.subscriber import Subscriber
-from tickcore.errors import PeerError, QError, RetickError
+from tickcore.errors import OtherLogsError, PeerError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
+from tickcore.ipc.json_calls import A, Call, R
 from tickcore.log.sequences import Lineage, Sequences
 from tickcore.protocol import events
-from tickcore.protocol.events import Outline, Position, Request, by_iso_date
-from tickcore.protocol.stream import OTHER_LOGS, OUTLINE, SAVED
+from tickcore.protocol.events import Outline, Position, Request
+from tickcore.protocol.messages import OUTLINE, SAVED
 from tickcore.q.qtypes import date_name
 from tickcore.text.schema_file import read_schema
 
@@ -52,7 +52,7 @@ class Upstream:
         self._link: Client | None = None
         self._asked_s = 0.0
         self._answer: Outline | PeerError | None = None
-        self._told: object = {}
+        self._reported: object = {}
 
     def _events(self, request: Request) -> Iterator[events.Event]:
         with self._new_subscriber(request) as subscriber:
@@ -70,9 +70,7 @@ class Upstream:
                     self.database.apply(event)
                     if isinstance(event, events.CaughtUp):
                         self._has_backlog.set()
-            except QError as error:
-                if not str(error).startswith(OTHER_LOGS):
-                    raise
+            except OtherLogsError:
                 log.warning("the tickerplant has other logs than it had, so today is replayed from those")
 
     def replay_unsaved_days(self) -> None:
@@ -85,7 +83,7 @@ class Upstream:
                         self._replay(date, starts)
                 except RetickError as error:
                     log.error("cannot replay %s: %s", date_name(date), error)
-                self.database.give_up(date, is_excused=age >= self._replay_days)
+                self.database.give_up(date, is_loss_accepted=age >= self._replay_days)
 
     def _replay(self, date: datetime.date, starts: Sequences) -> None:
         lineage = Lineage()
@@ -104,15 +102,15 @@ class Upstream:
                 case events.Batch() | events.DayEnd() | events.CaughtUp():
                     return
 
-    def _call(self, name: str, document: object) -> Any:
+    def _call(self, call: Call[A, R], argument: A) -> R | None:
         """On the link that is open if it still works, or else to each address. None if all are down."""
         for address in [None] * bool(self._link) + list[Address | None](self._addresses):
             try:
                 if address:
                     self._link = Client(address, self._login, ANSWER_TIMEOUT_S)
                 assert self._link
-                answer = self._link.call_json(name, document)
-                if name != OUTLINE or answer["role"] != "spare" or len(self._addresses) == 1:
+                answer = self._link.call_json(call, argument)
+                if not (isinstance(answer, Outline) and answer.role == "spare") or len(self._addresses) == 1:
                     return answer
                 self._link.close()
             except PeerError as error:
@@ -128,8 +126,7 @@ class Upstream:
             if self._asked_s < came_s:
                 self._asked_s = time.monotonic()
                 try:
-                    document = self._call(OUTLINE, since.isoformat())
-                    self._answer = document and Outline.from_json(document)
+                    self._answer = self._call(OUTLINE, since)
                 except RetickError as error:
                     self._answer, self._link = PeerError(str(error)), None
             if isinstance(self._answer, PeerError):
@@ -139,9 +136,9 @@ class Upstream:
     def report_dropped(self) -> None:
         """If the tickerplant does not hear, an RDB that starts replays those days and is trimmed again."""
         with self._asking, suppress(RetickError):
-            if (dropped := self.database.dropped()) and dropped != self._told:
-                self._call(SAVED, by_iso_date(dropped))
-                self._told = dropped if self._link else {}
+            if (dropped := self.database.dropped()) and dropped != self._reported:
+                self._call(SAVED, dropped)
+                self._reported = dropped if self._link else {}
 
     def close(self) -> None:
         self._is_closed = True

@@ -13,6 +13,7 @@ from tickcore.errors import LimitError, RetickError, UsageError
 from tickcore.log.records import MAX_RECORD_BYTES
 from tickcore.log.sequences import UNNAMED, Lineage
 from tickcore.protocol.events import Batch, DayEnd, Role, Roll, Sequences
+from tickcore.protocol.messages import Seed
 from tickcore.protocol.opcodes import Publication, Resolution, order_of_changes, resolve_stream
 from tickcore.q.values import Array, Table
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
@@ -23,7 +24,7 @@ from tickerplant.keyed.snapshot import read_snapshot, write_snapshot
 from tickerplant.keyed.window import KeyedWindow, WindowChanges
 from tickerplant.logs.catch_up import CatchUp
 from tickerplant.logs.log_set import LogKind, LogPosition, LogSchemas, LogSeries, LogSet
-from tickerplant.logs.state_file import Epoch, SavedState, Seed, StateFile, TablesByDay
+from tickerplant.logs.state_file import Epoch, SavedState, StateFile, TablesByDay
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.schema import interval_tables_of, load_schema
 

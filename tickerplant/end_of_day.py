@@ -8,13 +8,18 @@ import asyncio
 import logging
 import math
 from functools import partial
-from typing import Any
 
 from tickcore.errors import QError
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.protocol.events import DayEnd, Roll
+from tickcore.protocol.messages import (
+    END_DAY,
+    ROLL,
+    DayEnded,
+    Rolled,
+)
 from tickcore.q.qtypes import date_name
 from tickerplant.commit_loop import CommitLoop, Reopening
 from tickerplant.core import TickerplantCore
@@ -31,8 +36,8 @@ class EndOfDay:
         self._due_ns = core.due_ns()
 
     def mount(self, calls: Calls) -> None:
-        calls.add_json(".retick.roll", Right.ADMIN, self._end_interval_on_request)
-        calls.add_json(".retick.eod", Right.ADMIN, self._end_day_on_request)
+        calls.add_json(ROLL, Right.ADMIN, self._end_interval_on_request)
+        calls.add_json(END_DAY, Right.ADMIN, self._end_day_on_request)
 
     def _roll_over(self, boundary: Roll | DayEnd, is_forced: bool = False) -> Reopening:
         """Every day and every interval of a running tickerplant ends here."""
@@ -84,14 +89,14 @@ class EndOfDay:
 
         self._commit_loop.submit_reopening(plan)
 
-    async def _end_interval_on_request(self, _: Connection) -> dict[str, Any]:
+    async def _end_interval_on_request(self, _: Connection) -> Rolled:
         if self._core.role == "spare":
             raise QError("a spare rolls when its primary does. Roll the primary.")
         await self._commit_loop.request_reopening(lambda: self._roll_over(self._core.interval_end()))
-        return {"log": self._core.position().current_log.name}
+        return Rolled(self._core.position().current_log.name)
 
-    async def _end_day_on_request(self, _: Connection, force: object = False) -> dict[str, Any]:
-        core, is_forced = self._core, force is True
+    async def _end_day_on_request(self, _: Connection, force: bool | None) -> DayEnded:
+        core, is_forced = self._core, bool(force)
         if core.role != "primary":
             raise QError(
                 "this tickerplant ends its day when the one that it follows does. End the day there."
@@ -106,4 +111,4 @@ class EndOfDay:
             return self._roll_over(core.day_end(), is_forced)
 
         ended = await self._commit_loop.request_reopening(plan)
-        return {"ended": date_name(ended.day), "day": date_name(ended.next_day)}
+        return DayEnded(date_name(ended.day), date_name(ended.next_day))

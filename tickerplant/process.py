@@ -11,8 +11,16 @@ from tickcore.config.analytics import load_analytic
 from tickcore.errors import QError, RetickError, describe_os_error
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
+from tickcore.protocol.messages import (
+    CLEAR,
+    LINEAGE,
+    PROMOTE,
+    SEED,
+    Cleared,
+    Promoted,
+)
 from tickcore.q.qtypes import date_name
-from tickcore.service.process import CLEAR, Service, run_process
+from tickcore.service.process import Service, run_process
 from tickcore.service.registry import Registry
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickcore.system.fs import DISK, FileSystem
@@ -25,8 +33,6 @@ from tickerplant.pubsub.sessions import Sessions
 from tickerplant.pubsub.subscriptions import Subscriptions
 from tickerplant.pubsub.u_sub import KdbTickCalls
 from tickerplant.replication.follower import (
-    LINEAGE,
-    SEED,
     Chain,
     Follower,
     Spare,
@@ -92,7 +98,7 @@ class Tickerplant:
         calls.add_json(SEED, Right.SUBSCRIBE, lambda _: seed_of(core))
         calls.add_json(LINEAGE, Right.SUBSCRIBE, lambda _: lineage_of(core, self._sessions))
         calls.add_json(CLEAR, Right.ADMIN, self._clear)
-        calls.add_json(".retick.promote", Right.ADMIN, self._promote)
+        calls.add_json(PROMOTE, Right.ADMIN, self._promote)
 
     async def serve(self) -> None:
         """Until the service is stopped. What was received by then is logged, synced and published."""
@@ -121,7 +127,7 @@ class Tickerplant:
         finally:
             working.cancel()
 
-    async def _promote(self, _: Connection) -> dict[str, Any]:
+    async def _promote(self, _: Connection) -> Promoted:
         if not isinstance(self._follower, Spare):
             raise QError(f"only a spare can be promoted, and this tickerplant is {self._core.role}.")
         follower, self._follower = self._follower, None
@@ -135,20 +141,20 @@ class Tickerplant:
             }
         )
         await self._commit_loop.reopen(Reopening(self._core.promote, self._begin_as_primary))
-        return {"sequences": sequences, "primary_was_up": follower.link_fault is None}
+        return Promoted(sequences, primary_was_up=follower.link_fault is None)
 
     def _begin_as_primary(self) -> None:
         self._end_of_day.reschedule()
         self._fanout.disconnect_retick_subscribers()  # They resume in the new epoch.
         logger.warning("Promoted: this tickerplant now takes publishers.")
 
-    def _clear(self, _: Connection) -> dict[str, Any]:
+    def _clear(self, _: Connection) -> Cleared:
         try:
             cleared = self._rejects.clear()
         except OSError as error:
             raise RetickError(describe_os_error(error)) from error
         self._cleared_count = self._other_refusal_count()
-        return {"logs": list(map(str, cleared))}
+        return Cleared(list(map(str, cleared)))
 
     def _other_refusal_count(self) -> int:
         """Async messages that were no updates, or that their sender had no right to send."""

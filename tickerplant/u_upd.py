@@ -15,6 +15,7 @@ from tickcore.ipc.frames import HEADER_BYTES
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.ipc.server.listener import Server
+from tickcore.protocol.messages import FLUSH
 from tickcore.protocol.opcodes import Publication, read_order
 from tickcore.q import wire
 from tickcore.q.values import Array, Nested, Symbols, Table, Value, symbol, text_of
@@ -47,7 +48,7 @@ class Feeds:
         calls.add(".retick.publish", Right.PUBLISH, self._publish)
         calls.add(".retick.interleave", Right.PUBLISH, self._interleave)
         calls.add("", Right.NONE, self._barrier)
-        calls.add_json(".retick.flush", Right.PUBLISH, self._flush)
+        calls.add_json(FLUSH, Right.PUBLISH, self._flush)
 
     def stop(self) -> None:
         """Read nothing more from any client."""

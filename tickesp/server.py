@@ -13,8 +13,8 @@ from tickcore.errors import PeerError, UsageError
 from tickcore.ipc.address import Address, parse_address
 from tickcore.ipc.auth.login import ANONYMOUS, Login
 from tickcore.ipc.client import Client
-from tickcore.protocol.events import Outline, TickerplantInfo
-from tickcore.protocol.stream import OUTLINE
+from tickcore.protocol.events import TickerplantInfo
+from tickcore.protocol.messages import OUTLINE
 
 T = TypeVar("T")
 
@@ -44,8 +44,7 @@ class EspServer:
 
     def logged_tables(self) -> list[str]:
         """Those of the schema, and any that have been removed from it."""
-        outline = self._ask(lambda client: client.call_json(OUTLINE, datetime.date.max.isoformat()))
-        return list(Outline.from_json(outline).ends)
+        return list(self._ask(lambda client: client.call_json(OUTLINE, datetime.date.max)).ends)
 
     def _ask(self, question: Callable[[Client], T]) -> T:
         """The first that answers."""

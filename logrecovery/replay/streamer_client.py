@@ -13,11 +13,12 @@ from typing import Any, BinaryIO, TypeVar, cast
 from logrecovery.parameters import RecoveryParameters
 from tickcore.errors import PeerError, QError, UsageError
 from tickcore.ipc.client import Client
+from tickcore.protocol.messages import LOG_LIST, LOG_READ, LOG_SIDECAR, LOG_STAT
 from tickcore.q.qtypes import QType
 from tickcore.q.values import NIL, Atom, Value, Vector, long, string
 from tickcore.service.registry import Directory
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
-from tickerplant.logstreamer.process import LIST, MAX_READ_BYTES, READ, SIDECAR, STAT, checksum
+from tickerplant.logstreamer.process import MAX_READ_BYTES, checksum
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class RemoteLogs:
 
     def sources(self) -> list[RemoteLog]:
         """The streamer's logs: all of them, or those whose file or folder `logFileList` names."""
-        names = self.ask(lambda client: client.call_json(LIST), LIST_PATIENCE_S)
+        names = self.ask(lambda client: client.call_json(LOG_LIST), LIST_PATIENCE_S)
         logs = {name: RemoteLog(self, name, f"{self._streamer}/{name}") for name in names}
         if not self._parameters.log_file_list:
             return list(logs.values())
@@ -103,17 +104,17 @@ class RemoteLog:
 
     def sidecar_bytes(self) -> bytes | None:
         def fetch(client: Client) -> bytes | None:
-            reply = client.call(SIDECAR, string(self.remote_name))
+            reply = client.call(LOG_SIDECAR, string(self.remote_name))
             return None if reply == NIL else bytes(_verified(reply))
 
         return self.logs.ask(fetch)
 
     def read(self, identity: Value, offset_bytes: int, size_bytes: int) -> memoryview:
         arguments = string(self.remote_name), identity, long(offset_bytes), long(size_bytes)
-        return self.logs.ask(lambda client: _verified(client.call(READ, *arguments)))
+        return self.logs.ask(lambda client: _verified(client.call(LOG_READ, *arguments)))
 
     def _stat(self) -> tuple[int, Value]:
-        match self.logs.ask(lambda client: client.call(STAT, string(self.remote_name))):
+        match self.logs.ask(lambda client: client.call(LOG_STAT, string(self.remote_name))):
             case [Atom(QType.LONG, size_bytes), identity]:
                 return size_bytes, identity
         raise PeerError(f"{self.name}: lsProcess does not answer as a log streamer. Check its address.")

@@ -11,8 +11,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from hdb.intraday.manifest import intraday_dates, manifest_path
 from hdb.read.database import Database
@@ -22,13 +24,23 @@ from logrecovery.parameters import RecoveryParameters
 from tickcore.errors import DataError, PeerError, QError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
-from tickcore.protocol import coverage
-from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB, Coverage, RowRange
+from tickcore.protocol.coverage import (
+    HDB,
+    INTRADAY_HDB,
+    LABELS,
+    RDB,
+    Coverage,
+    Part,
+    SavedDay,
+    SavedPart,
+    SavedRange,
+    list_losses,
+)
+from tickcore.protocol.messages import ACCEPTED, COVERAGE, OFFLINE, ONLINE, PREPARE, RELOAD, SWITCH, TRIM
 from tickcore.q.qtypes import date_name
 from tickcore.q.values import long, string
 from tickcore.service.registry import Directory
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
-from tickquery.gateway.calls import OFFLINE, ONLINE
 
 GATEWAY = "gateway"
 LEASE_S = 5
@@ -36,7 +48,7 @@ CONNECT_TIMEOUT_S = 5.0
 CALL_TIMEOUT_S = 120.0
 RETRY_DELAYS_S = (0.2, 0.6)
 
-_NOUNS = coverage.LABELS | {GATEWAY: "gateway"}
+_NOUNS = LABELS | {GATEWAY: "gateway"}
 _VERBS = {HDB: "Reloaded", INTRADAY_HDB: "Reloaded", RDB: "Trimmed", GATEWAY: "Held and released"}
 
 
@@ -47,7 +59,7 @@ class NotifiedProcess:
     address: Address | None = None
     error: str | None = None
     client: Client | None = None
-    parts: Sequence[RowRange] = ()
+    parts: Sequence[Part] = ()
     is_prepared: bool = False
 
 
@@ -100,7 +112,7 @@ class Notifier:
         self._holder = string(f"{parameters.name or 'recover'}-{os.getpid()}")
         self._current: dict[str, set[Address | None]] = {HDB: set(), INTRADAY_HDB: set()}
         self._foreign: set[Address | None] = set()
-        self._folder_at_reload: dict[Address | None, Sequence[RowRange]] = {}
+        self._folder_at_reload: dict[Address | None, Sequence[Part]] = {}
 
     def note_change(self, tier: str) -> None:
         """The folder that this tier serves has changed, so all its databases must reload."""
@@ -185,7 +197,7 @@ class Notifier:
     def _prepare(self, database: NotifiedProcess) -> None:
         """kdb+ refuses this. If one of ours cannot load, the reload that follows says why."""
         with suppress(QError, DataError):
-            database.parts = _coverage(database, coverage.PREPARE)
+            database.parts = _parts_in(_link(database).call_json(PREPARE))
             database.is_prepared = True
 
     def _note_folder(self, database: NotifiedProcess) -> None:
@@ -196,13 +208,13 @@ class Notifier:
 
     def _reload(self, database: NotifiedProcess) -> None:
         """Ours take the usual reload commands, and else their own call."""
-        command = f"{coverage.SWITCH}[]" if database.is_prepared else self._reload_command(database.role)
+        command = f"{SWITCH.name}[]" if database.is_prepared else self._reload_command(database.role)
         try:
             if command:
                 _link(database).request(string(command))
         except QError as refusal:
             try:
-                _link(database).call_json(coverage.RELOAD)
+                _link(database).call_json(RELOAD)
             except (QError, DataError):
                 advice = "If it is a secured q, set reloadCommand to a function that it allows"
                 raise QError(f"it answered {command} with '{refusal}. {advice}") from refusal
@@ -226,43 +238,48 @@ class Notifier:
     def _ask_coverage(self, database: NotifiedProcess) -> None:
         if database.address not in self._foreign:
             try:
-                database.parts = _coverage(database, coverage.HOLDINGS)
+                database.parts = _parts_in(_link(database).call_json(COVERAGE))
                 return
             except (QError, DataError):
                 self._foreign.add(database.address)
         database.parts = self._folder_at_reload.get(database.address, ())
 
-    def _trim(self, rdbs: Sequence[NotifiedProcess], parts: Sequence[RowRange], done: ReloadReport) -> None:
+    def _trim(self, rdbs: Sequence[NotifiedProcess], parts: Sequence[SavedPart], done: ReloadReport) -> None:
         held_dates = {part.date for rdb in rdbs for part in rdb.parts}
         parts = [part for part in parts if part.date in held_dates]
         if self._parameters.trim_unsaved_rows:
-            parts = [replace(part, exact=True, syms=(), row_count=None) for part in parts]
-        served = [part.to_json() for part in dict.fromkeys(parts)]
+            parts = [_as_if_whole(part) for part in parts]
+        served = list(dict.fromkeys(parts))
         answers = []
-        _call_each(rdbs, lambda rdb: answers.append((rdb.name, _link(rdb).call_json(coverage.TRIM, served))))
-        if accepted := coverage.accepted_to_json(
-            read_accepted(self._parameters.hdb_directory) if rdbs else {}
-        ):
-            _call_each(rdbs, lambda rdb: _link(rdb).call_json(coverage.ACCEPTED, accepted))
+        _call_each(rdbs, lambda rdb: answers.append((rdb.name, _link(rdb).call_json(TRIM, served))))
+        if accepted := list_losses(read_accepted(self._parameters.hdb_directory) if rdbs else {}):
+            _call_each(rdbs, lambda rdb: _link(rdb).call_json(ACCEPTED, accepted))
         for name, answer in answers:
-            done.trimmed_row_count += answer["trimmed_rows"]
-            done.kept += [f"RDB {name}: {reason}" for reason in answer["kept"]]
+            done.trimmed_row_count += answer.trimmed_rows
+            done.kept += [f"RDB {name}: {reason}" for reason in answer.kept]
 
 
 def _ask_rdb(rdb: NotifiedProcess) -> None:
     """One that has not yet reached its tickerplant refuses, and has nothing to trim."""
     with suppress(QError):
-        rdb.parts = _coverage(rdb, coverage.HOLDINGS)
+        rdb.parts = _parts_in(_link(rdb).call_json(COVERAGE))
 
 
-def _coverage(target: NotifiedProcess, call: str) -> Sequence[RowRange]:
+def _parts_in(coverage: Coverage | None) -> Sequence[Part]:
     """A copy whose loss has been accepted is as whole as it will be."""
-    coverage = Coverage.from_json(_link(target).call_json(call))
+    if coverage is None:
+        raise DataError("it does not say which rows it holds")
     return [replace(x, exact=True) if (x.table, x.date) in coverage.accepted else x for x in coverage.parts]
 
 
-def _served(databases: Sequence[NotifiedProcess]) -> list[RowRange]:
-    return [part for database in databases if not database.error for part in database.parts]
+def _served(databases: Sequence[NotifiedProcess]) -> list[SavedPart]:
+    parts = (part for database in databases if not database.error for part in database.parts)
+    return [part for part in parts if isinstance(part, SavedRange | SavedDay)]
+
+
+def _as_if_whole(part: SavedPart) -> SavedPart:
+    whole = replace(part, exact=True, syms=())
+    return replace(whole, row_count=None) if isinstance(whole, SavedDay) else whole
 
 
 def _link(target: NotifiedProcess) -> Client:

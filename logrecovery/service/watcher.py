@@ -25,8 +25,9 @@ from logrecovery.service.succession import Succession
 from tickcore.errors import ExitCode, RetickError
 from tickcore.ipc.auth.users import Right
 from tickcore.protocol.coverage import HDB, INTRADAY_HDB
+from tickcore.protocol.messages import CLEAR
 from tickcore.q.qtypes import date_name
-from tickcore.service.process import CLEAR, Service
+from tickcore.service.process import Service
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 CATCH_UP_PERIOD = timedelta(seconds=10)

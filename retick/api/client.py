@@ -25,6 +25,7 @@ from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
 from tickcore.protocol import events
 from tickcore.protocol.events import NAMED_STARTS, Position, Request, Sequences, Start
+from tickcore.protocol.messages import END_DAY, ROLL, STATUS
 from tickcore.q.schema import Schema
 from tickcore.q.values import Table, string
 from tickcore.text.literals import parse_date
@@ -122,7 +123,7 @@ class RemoteProcess:
             _names(syms),
             _start(start),
             resume,
-            synced_only=synced,
+            synced_only=bool(synced),
             batching="interleaved" if ordered else "by_table",
         )
         return Subscription(Subscriber([self._address], request, self._connect), timeout_s)
@@ -132,13 +133,13 @@ class RemoteProcess:
         return to_python(self._client.request(string(text)))
 
     def status(self) -> dict[str, Any]:
-        return dict(self._client.call_json(".retick.status"))
+        return self._client.call_json(STATUS)
 
     def roll(self) -> None:
-        self._client.call_json(".retick.roll")
+        self._client.call_json(ROLL)
 
     def end_day(self, force: bool = False) -> None:
-        self._client.call_json(".retick.eod", force)
+        self._client.call_json(END_DAY, bool(force))
 
     def close(self) -> None:
         self._link.close()

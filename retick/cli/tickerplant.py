@@ -1,4 +1,4 @@
-"""`retick feed`, `roll`, `eod` and `promote`: commands for a running tickerplant."""
+"""`retick feed`, `roll`, `eod`, `promote` and `clear`: commands for a running tickerplant."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,8 +26,10 @@ def _connect(address: str, key_file: Path | None, ca_file: Path | None) -> "Clie
 
 def roll(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
     """Make a tickerplant seal its interval log and begin the next."""
+    from tickcore.protocol.messages import ROLL
+
     with _connect(address, key_file, ca_file) as client:
-        print(f"Now writing {client.call_json('.retick.roll')['log']}.")
+        print(f"Now writing {client.call_json(ROLL).log}.")
 
 
 def eod(
@@ -39,18 +41,22 @@ def eod(
     ca_file: CaFile = None,
 ) -> None:
     """Make a tickerplant end the trading day. A date never reopens."""
+    from tickcore.protocol.messages import END_DAY
+
     with _connect(address, key_file, ca_file) as client:
-        days = client.call_json(".retick.eod", force)
-    print(f"Ended {days['ended']}. The trading day is now {days['day']}.")
+        days = client.call_json(END_DAY, force)
+    print(f"Ended {days.ended}. The trading day is now {days.day}.")
 
 
 def promote(address: Tickerplant, key_file: KeyFile = None, ca_file: CaFile = None) -> None:
     """Make a hot spare the primary. Stop the old primary first."""
+    from tickcore.protocol.messages import PROMOTE
+
     with _connect(address, key_file, ca_file) as client:
-        outcome = client.call_json(".retick.promote")
-    rows = ", ".join(f"{table} {number:,}" for table, number in outcome["sequences"].items())
+        outcome = client.call_json(PROMOTE)
+    rows = ", ".join(f"{table} {number:,}" for table, number in outcome.sequences.items())
     print(f"Promoted, with these rows logged: {rows}.")
-    if outcome["primary_was_up"]:
+    if outcome.primary_was_up:
         typer.echo(
             "The old primary was still up. Stop it now: rows that it takes will not reach here.", err=True
         )
@@ -62,8 +68,11 @@ def clear(
     ca_file: CaFile = None,
 ) -> None:
     """End a tickerplant's alarm about refused updates, or log recovery's about another tickerplant's logs."""
+    from tickcore.protocol.messages import CLEAR
+
     with _connect(address, key_file, ca_file) as client:
-        logs = (client.call_json(".retick.clear") or {}).get("logs", [])
+        cleared = client.call_json(CLEAR)
+    logs = cleared.logs if cleared else []
     print("Cleared." + "".join(f"\nThe updates are now in {log}" for log in logs))
 
 

@@ -13,13 +13,13 @@ from retick.supervisor.system import Member, read_system
 from tickcore.errors import RetickError
 from tickcore.ipc.address import LOOPBACK, WILDCARDS, Address
 from tickcore.ipc.client import Client
-from tickcore.service.process import STATUS
+from tickcore.ipc.json_calls import convert
+from tickcore.protocol.messages import STATUS, Status, Total
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 
 ANSWER_TIMEOUT_S = 2.0
 
 _PERIOD_S = 1.0
-_RATES = {"rows_total": "rows_per_s", "bytes_total": "bytes_per_s", "queries_total": "queries_per_s"}
 
 
 @dataclass
@@ -39,7 +39,11 @@ class ProcessStatus:
     lag_rows: int | None = None
     """Rows that its tickerplant has logged, and that it has not yet received or saved."""
     status: dict[str, Any] = field(default_factory=dict)
-    """The process's own answer."""
+    """The process's own answer, whole. Empty if it gave none."""
+
+    @property
+    def figures(self) -> Status | None:
+        return _read_status(self.status) if self.status else None
 
     @property
     def has_started(self) -> bool:
@@ -57,12 +61,13 @@ def survey(members: Sequence[Member], run: RunFolder) -> list[ProcessStatus]:
     supervised = (run.read_state() or {}).get("processes", {})
     with ThreadPoolExecutor(len(members)) as pool:
         processes = list(pool.map(lambda member: _ask(member, run, supervised.get(member.name)), members))
-    tps = [process.status for process in processes if process.template == "DS_TP"]
-    for member, process in zip(members, processes, strict=True):
+    figures = [process.figures for process in processes]
+    tps = [each for each in figures if each and each.template == "DS_TP"]
+    for member, process, own in zip(members, processes, figures, strict=True):
         port = member.parameters.tickerplant.port if member.parameters.tickerplant else None
-        sources = [tp for tp in tps if port in (None, tp.get("port"))]
-        if len(sources) == 1 and sources[0] is not process.status:
-            process.lag_rows = _lag_rows(sources[0], process.status)
+        sources = [tp for tp in tps if port in (None, tp.port)]
+        if own and len(sources) == 1 and sources[0] is not own:
+            process.lag_rows = _lag_rows(sources[0], own)
     return processes
 
 
@@ -77,8 +82,8 @@ def _ask(member: Member, run: RunFolder, supervised: dict[str, Any] | None) -> P
         process.problems = [process.last_exit] if process.last_exit and process.state != "finished" else []
     elif address and not member.runs_once:
         try:
-            process.status = _status_of(member, address, process.pid)
-            process.problems = process.status["problems"]
+            status = _status_of(member, address, process.pid)
+            process.status, process.problems = status, _read_status(status).problems
         except RetickError as error:
             process.state, process.problems = "silent", [str(error)]
     return process
@@ -87,9 +92,14 @@ def _ask(member: Member, run: RunFolder, supervised: dict[str, Any] | None) -> P
 def _status_of(member: Member, address: Address, pid: int | None) -> dict[str, Any]:
     with Client(address, member.parameters.login, ANSWER_TIMEOUT_S) as client:
         status = client.call_json(STATUS)
-    if not isinstance(status, dict) or status.get("pid") != pid:
+    if status.get("pid") != pid:
         raise RetickError(f"another process answers on {address}. Stop it, or change the port")
     return status
+
+
+def _read_status(status: dict[str, Any]) -> Status:
+    figures: Status = convert(status, Status, "cannot use its status")
+    return figures
 
 
 def _address_of(member: Member) -> Address | None:
@@ -102,26 +112,30 @@ def _address_of(member: Member) -> Address | None:
     return Address(LOOPBACK if host in WILDCARDS else host, port)
 
 
-def _lag_rows(tp: dict[str, Any], follower: dict[str, Any]) -> int | None:
-    if "sequences" not in tp or "sequences" not in follower:
+def _lag_rows(tp: Status, follower: Status) -> int | None:
+    logged, taken = tp.sequences, follower.sequences
+    if logged is None or taken is None:
         return None
-    logged, taken = tp["sequences"], follower["sequences"]
-    tables = logged if follower["template"] == "DS_LOG_RECOVERY" else logged.keys() & taken.keys()
+    tables = logged if follower.template == "DS_LOG_RECOVERY" else logged.keys() & taken.keys()
     return sum(max(0, logged[table] - taken.get(table, 0)) for table in tables)
 
 
-def _rates(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, float]:
-    if not later or earlier.get("pid") != later["pid"] or later["uptime_s"] <= earlier["uptime_s"]:
+def _rates(earlier: Status | None, later: Status | None) -> dict[str, float]:
+    if not (earlier and later) or earlier.pid != later.pid or later.uptime_s <= earlier.uptime_s:
         return {}
-    elapsed_s = later["uptime_s"] - earlier["uptime_s"]
+    totals = {
+        "rows_per_s": (earlier.rows_total, later.rows_total),
+        "bytes_per_s": (earlier.bytes_total, later.bytes_total),
+        "queries_per_s": (earlier.queries_total, later.queries_total),
+    }
     return {
-        rate: round((_sum(later[total]) - _sum(earlier[total])) / elapsed_s, 1)
-        for total, rate in _RATES.items()
-        if total in later and total in earlier
+        rate: round((_sum(after) - _sum(before)) / (later.uptime_s - earlier.uptime_s), 1)
+        for rate, (before, after) in totals.items()
+        if before is not None and after is not None
     }
 
 
-def _sum(count: int | dict[str, int]) -> int:
+def _sum(count: Total) -> int:
     return sum(count.values()) if isinstance(count, dict) else count
 
 
@@ -135,6 +149,6 @@ def watch(folder: Path, clock: Clock = SYSTEM_CLOCK) -> Iterator[list[ProcessSta
         clock.sleep(_PERIOD_S)
         later = survey(members, run)
         for before, after in zip(earlier, later, strict=True):
-            after.rates = _rates(before.status, after.status)
+            after.rates = _rates(before.figures, after.figures)
         yield later
         earlier = later

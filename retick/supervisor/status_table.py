@@ -26,22 +26,23 @@ def render(processes: Sequence[ProcessStatus]) -> Group:
 
 def _cells(process: ProcessStatus) -> list[Text]:
     rates = (f"{process.rates[key]:,.0f} {unit}" for key, unit in _UNITS.items() if key in process.rates)
+    figures = process.figures
     texts = [
         str(process.pid or ""),
         (process.address or "").rpartition(":")[2].lstrip("/"),
         str(process.restarts),
         next(rates, ""),
         "" if process.lag_rows is None else f"{process.lag_rows:,}",
-        PurePath(process.status.get("log") or "").name,
+        PurePath((figures and figures.log) or "").name,
     ]
     colour = "green" if process.is_healthy else "yellow" if process.has_started else "red"
     return [Text(process.name), Text(process.state, colour), *(Text(printable(text)) for text in texts)]
 
 
 def _notes(process: ProcessStatus) -> Iterator[Text]:
-    if last := process.status.get("last_recovery"):
-        stage = f" ({last['stage']})" if last["stage"] else ""
-        yield Text(f"{process.name}: last recovery {last['summary']}{stage}, at {last['time']}")
+    if (figures := process.figures) and (last := figures.last_recovery):
+        stage = f" ({last.stage})" if last.stage else ""
+        yield Text(f"{process.name}: last recovery {last.summary}{stage}, at {last.time}")
     for problem in process.problems:
         yield Text(printable(f"{process.name}: {problem}"), "red")
 

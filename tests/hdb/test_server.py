@@ -11,10 +11,11 @@ from hdb.intraday.writer import IntradayWriter, clear_intraday
 from hdb.process import Hdb
 from tests.support.databases import DAY, save_day, save_hour, span, trades
 from tests.support.tiers import TierClient, saved_thread
-from tickcore.errors import QError, UsageError
+from tickcore.errors import QError, StaleRouteError, UsageError
 from tickcore.ipc.auth.login import Login
 from tickcore.ipc.frames import call_of
-from tickcore.protocol.coverage import HDB, HOLDINGS, RELOAD, Coverage, RowRange
+from tickcore.protocol.coverage import HDB, SavedDay, SavedRange
+from tickcore.protocol.messages import COVERAGE, RELOAD
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Lambda, date, string, symbol, vector
 from tickcore.system.fs import DISK
@@ -39,7 +40,7 @@ def root(tmp_path):
         call_of("{system x}", string("l .")),
         [symbol("reload"), date(DAY)],
         [Lambda("{(1b;`reload x)}"), date(DAY)],
-        call_of(RELOAD),
+        call_of(RELOAD.name),
     ],
 )
 def test_a_new_partition_and_its_new_syms_appear_at_a_reload(root, call):
@@ -54,7 +55,7 @@ def test_reloading_needs_the_admin_right_however_it_is_asked_for(root, tmp_path)
     (tmp_path / "users").write_text("ann:pw\nfeed:pw:publish\n")
     with saved_thread(Login("ann", "pw"), hdb_directory=root, users_file=tmp_path / "users") as hdb:
         assert hdb.sizes() == [1, 2]
-        for call in string("\\l ."), call_of("{system x}", string("l .")), call_of(RELOAD):
+        for call in string("\\l ."), call_of("{system x}", string("l .")), call_of(RELOAD.name):
             with pytest.raises(QError, match="needs the admin right"):
                 hdb.request(call)
         with (
@@ -84,25 +85,25 @@ def test_partitions_are_read_by_name_and_a_clash_of_types_is_named(root):
     with saved_thread(hdb_directory=root) as hdb:
         assert hdb.ask("exec price from trade").data.tolist() == [1.5, 2.5, 3.5]
         save_day(root, NEXT_DAY, {"trade": trades("A", 3, price=rows["sym"])})
-        hdb.call(RELOAD)
+        hdb.call_json(RELOAD)
         with pytest.raises(QError, match=r"column price of trade is float in .*2024.01.02, and symbol"):
             hdb.ask("select from trade")
 
 
-def test_coverage_are_sent_only_when_they_change_and_a_cut_names_whole_parts(root):
+def test_coverage_is_sent_only_when_it_changes_and_a_query_must_name_whole_parts(root):
     save_day(root, NEXT_DAY, {"trade": trades("A", 3)}, Origin(spans=span(2, 4), syms=("A",)))
     with saved_thread(hdb_directory=root) as hdb:
         coverage = hdb.coverage()
         first, second = coverage.parts
         assert (first, second) == (
-            RowRange("trade", DAY, 0, 2, True),
-            RowRange("trade", NEXT_DAY, 2, 4, False, syms=("A",)),
+            SavedRange("trade", DAY, 0, 2, final=True),
+            SavedRange("trade", NEXT_DAY, 2, 4, final=False, syms=("A",)),
         )
-        assert hdb.call_json(HOLDINGS, coverage.version) is None
+        assert hdb.call_json(COVERAGE, coverage.version) is None
         assert (hdb.sizes([second]), hdb.sizes([])) == ([3], [])
         save_day(root, NEXT_DAY, {"trade": trades("A B", 3)}, Origin(spans=span(2, 4), is_finished=True))
-        assert Coverage.from_json(hdb.call_json(RELOAD)).parts[1].final
-        with pytest.raises(QError, match=r"^stale cut"):
+        assert hdb.call_json(RELOAD).parts[1].final
+        with pytest.raises(StaleRouteError):
             hdb.sizes([second])
 
 
@@ -119,18 +120,18 @@ def test_a_half_written_partition_is_not_offered_as_a_saved_day(root):
     shutil.copytree(root / "2024.01.02", root / "2024.01.03")
     (root / "2024.01.03" / "trade" / "size").unlink()
     with saved_thread(hdb_directory=root) as hdb:
-        assert hdb.coverage().parts[1] == RowRange("trade", NEXT_DAY, None, None, False, exact=False)
+        assert hdb.coverage().parts[1] == SavedDay("trade", NEXT_DAY, final=False, exact=False)
 
 
 def test_a_failed_reload_keeps_the_old_view_and_is_reported(root):
     with saved_thread(hdb_directory=root) as hdb:
         root.rename(root.with_name("away"))
         with pytest.raises(QError, match="old view is still served"):
-            hdb.call(RELOAD)
+            hdb.call_json(RELOAD)
         assert hdb.status()["problems"]
         root.with_name("away").rename(root)
         assert hdb.sizes() == [1, 2]
-        hdb.call(RELOAD)
+        hdb.call_json(RELOAD)
         assert not hdb.status()["problems"]
 
 
@@ -139,7 +140,7 @@ def test_it_may_start_before_its_folder_exists_but_not_on_a_wrong_path(tmp_path,
     with saved_thread(hdb_directory=tmp_path / "new", schema_file=tmp_path / "schema.q") as hdb:
         assert hdb.sizes() == []
         save_day(tmp_path / "new", DAY, {"trade": trades("A")})
-        hdb.call(RELOAD)
+        hdb.call_json(RELOAD)
         assert hdb.sizes() == [1]
     for wrong, advice in (
         ({"hdb_directory": tmp_path / "a" / "b"}, "Check the path"),
@@ -168,11 +169,11 @@ def test_the_intraday_hdb_serves_committed_rows_and_keeps_its_tables_overnight(t
             assert uncommitted.sizes() == [2, 1]
     with saved_thread(intraday_directory=tmp_path) as ihdb:
         [part] = ihdb.coverage().parts
-        assert part == RowRange("trade", DAY, 0, 2, False)
+        assert part == SavedRange("trade", DAY, 0, 2, final=False)
         clear_intraday(tmp_path, DAY, DISK)
-        with pytest.raises(QError, match=r"^stale cut"):
+        with pytest.raises(StaleRouteError):
             ihdb.sizes([part])
         assert (ihdb.coverage().parts, ihdb.sizes()) == ((), [])
         save_hour(tmp_path, NEXT_DAY, {"trade": trades("C", 3)}, {"trade": (2, 3)})
-        ihdb.call(RELOAD)
+        ihdb.call_json(RELOAD)
         assert ihdb.sizes() == [3]

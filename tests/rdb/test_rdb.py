@@ -8,7 +8,8 @@ from tests.support.tickerplant import tickerplant_thread, trades
 from tests.support.tiers import rdb_thread
 from tickcore.errors import QError
 from tickcore.ipc.address import Address
-from tickcore.protocol.coverage import TRIM, RowRange
+from tickcore.protocol.coverage import SavedDay, SavedRange
+from tickcore.protocol.messages import TRIM
 from tickcore.service.registry import Directory
 
 
@@ -52,14 +53,40 @@ def test_a_filtered_rdb_is_trimmed_by_the_numbers_of_the_whole_table(tmp_path):
         assert rdb.ask("tables[]").tolist() == [b"trade"]
         ended, today = rdb.coverage().parts
         assert (ended.end, ended.final, ended.syms, today.start, today.final) == (7, True, ("B",), 7, False)
-        rdb.call_json(TRIM, [RowRange("trade", ended.date, 0, 3, False, history=ended.history).to_json()])
+        rdb.call_json(TRIM, [SavedRange("trade", ended.date, 0, 3, ended.history, final=False)])
         assert rdb.sizes() == [4, 7]
 
 
-@pytest.mark.parametrize("document", [5, [{"table": "trade"}]])
-def test_a_senseless_trim_is_refused(document):
-    with rdb_thread(Address("127.0.0.1", free_port())) as rdb, pytest.raises(QError, match="cannot use its"):
-        rdb.call_json(TRIM, document)
+SAVED = {"kind": "saved_range", "table": "trade", "date": "2024-01-02", "start": 0, "end": 2, "final": True}
+
+
+@pytest.mark.parametrize(
+    ("document", "reason"),
+    [
+        (5, "Expected `array`, got `int`"),
+        ([{"table": "trade"}], "missing required field"),
+        ([SAVED | {"exact": "false"}], r"Expected `bool`, got `str` - at `\$\[0\].exact`"),
+        ([SAVED | {"start": 3}], "cannot end before it starts"),
+        ([SAVED | {"end": None}], "Expected `int`, got `null`"),
+        ([SAVED | {"kind": "live_range", "day_start": 0}], "Invalid value 'live_range'"),
+    ],
+)
+def test_a_senseless_trim_is_refused(document, reason):
+    with (
+        rdb_thread(Address("127.0.0.1", free_port())) as rdb,
+        pytest.raises(QError, match=f"^.retick.trim cannot use its argument: .*{reason}"),
+    ):
+        rdb.call_json(TRIM.name, document)
+
+
+def test_a_trim_with_an_unknown_key_is_carried_out(tmp_path):
+    with tickerplant_thread(tmp_path) as tp, rdb_thread(tp.address, tables=["trade"]) as rdb:
+        tp.publish(trades([1, 2, 3]))
+        rdb.await_rows(3)
+        (today,) = rdb.coverage().parts
+        saved = SAVED | {"date": str(today.date), "history": today.history, "colour": "red"}
+        assert rdb.call_json(TRIM.name, [saved]) == {"trimmed_rows": 2, "kept": []}
+        assert rdb.sizes() == [3]
 
 
 def test_it_follows_a_kdb_tickerplant_through_a_dropped_link_and_a_day_end(tmp_path):
@@ -77,8 +104,8 @@ def test_it_follows_a_kdb_tickerplant_through_a_dropped_link_and_a_day_end(tmp_p
             rdb.await_rows(6)
             assert (rdb.sizes(), rdb.status()["unfit_total"]) == ([1, 2, 3, 4, 5, 6], 1)
             ended, _ = rdb.coverage().parts
-            assert (ended.start, ended.final, rdb.sizes([ended])) == (None, True, [1, 2, 3, 4, 5])
-            rdb.call_json(TRIM, [ended.to_json()])
+            assert (ended.seen_count, ended.final, rdb.sizes([ended])) == (5, True, [1, 2, 3, 4, 5])
+            rdb.call_json(TRIM, [SavedDay("trade", ended.date, final=True, row_count=5)])
             assert rdb.sizes() == [6]
 
 
@@ -88,7 +115,10 @@ def test_an_rdb_started_after_a_kdb_day_ended_says_that_others_must_hold_it(tmp_
         tp.end_day()
         with rdb_thread(Address("127.0.0.1", tp.port)) as rdb:
             rdb.await_rows(0)
-            assert [(part.date.day, part.day_start) for part in rdb.coverage().parts] == [(2, 0), (3, None)]
+            assert [(part.date.day, part.is_dropped) for part in rdb.coverage().parts] == [
+                (2, True),
+                (3, False),
+            ]
 
 
 def test_a_kdb_log_that_cannot_be_replayed_fails_health_and_queries(tmp_path):

@@ -1,20 +1,21 @@
 """The RDB's rows, driven by events with no sockets."""
 
 import datetime
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from rdb import blocks
 from rdb.database import RdbState
 from tests.support.databases import DAY, trades
-from tickcore.errors import DataError, QError
+from tickcore.errors import DataError, StaleRouteError
 from tickcore.log.sequences import Lineage
 from tickcore.protocol import events
-from tickcore.protocol.coverage import RowRange
+from tickcore.protocol.coverage import LiveDay, LiveRange, SavedDay, SavedRange
+from tickcore.protocol.messages import Trimmed
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
@@ -54,16 +55,24 @@ def feed(rdb, syms, start, day=DAY, **more):
     rdb.apply(events.Batch("trade", rows, start, start + len(rows), day))
 
 
-def ask(rdb, text="select from trade", cut=None):
-    return rdb.read(lambda tables: query(text, tables), cut)
+def ask(rdb, text="select from trade", parts=None):
+    return rdb.read(lambda tables: query(text, tables), parts)
 
 
-def sizes(rdb, cut=None):
-    return ask(rdb, cut=cut)["size"].data.tolist()
+def sizes(rdb, parts=None):
+    return ask(rdb, parts=parts)["size"].data.tolist()
 
 
 def saved(start, end, final=False, **more):
-    return RowRange("trade", DAY, start, end, final, **more)
+    return SavedRange("trade", DAY, start, end, final=final, **more)
+
+
+def saved_day(final=False, **more):
+    return SavedDay("trade", DAY, final=final, **more)
+
+
+def live(start, end, final=False, **more):
+    return LiveRange("trade", DAY, start, end, final=final, day_start=0, **more)
 
 
 STEPS = st.lists(
@@ -106,8 +115,8 @@ def test_a_trim_goes_by_position_so_late_rows_stay():
     rdb = started()
     minutes = {"time": vector(QType.TIMESPAN, np.array([598, 601, 599]) * 60 * 10**9)}
     feed(rdb, "A A A", 0, **minutes)
-    assert rdb.trim([saved(0, 1)]) == {"trimmed_rows": 1, "kept": []}
-    assert rdb.trim([saved(0, 1)])["trimmed_rows"] == 0
+    assert rdb.trim([saved(0, 1)]) == Trimmed(1, [])
+    assert rdb.trim([saved(0, 1)]).trimmed_rows == 0
     assert ask(rdb)["time"] == minutes["time"].take(slice(1, 3))
 
 
@@ -122,14 +131,14 @@ def test_a_trim_goes_by_position_so_late_rows_stay():
 def test_rows_that_the_saved_copy_lacks_are_not_trimmed(part, reason):
     rdb = started()
     feed(rdb, "A B C", 0)
-    assert reason in rdb.trim([part])["kept"][0]
+    assert reason in rdb.trim([part]).kept[0]
     assert sizes(rdb) == [0, 1, 2]
 
 
 def test_a_filtered_rdb_is_trimmed_by_a_copy_that_has_its_syms():
     rdb = started(("A",))
     feed(rdb, "A A", 0)
-    assert rdb.trim([saved(0, 2, syms=("A", "B"))])["trimmed_rows"] == 2
+    assert rdb.trim([saved(0, 2, syms=("A", "B"))]).trimmed_rows == 2
 
 
 def test_the_old_day_stays_until_it_is_saved_and_is_then_remembered():
@@ -142,31 +151,36 @@ def test_the_old_day_stays_until_it_is_saved_and_is_then_remembered():
     assert (dates - dates[0]).tolist() == [0, 0, 1]
     rdb.trim([saved(0, 2, True)])
     assert sizes(rdb) == [2]
-    assert rdb.coverage().parts[0] == saved(2, 2, True, day_start=0, row_count=2)
+    assert rdb.coverage().parts[0] == live(2, 2, True)
 
 
-def test_a_cut_shows_exactly_its_rows_or_is_stale():
+def test_a_routed_query_sees_exactly_its_rows_or_is_stale():
     rdb = started()
     feed(rdb, "A B A B A B", 0)
-    assert sizes(rdb, [saved(1, 5)]) == [1, 2, 3, 4]
-    assert sizes(rdb, [saved(1, 5, syms=("B",))]) == [1, 3]
-    assert ask(rdb, "count trade", [saved(1, 5, syms=("B",))]).value == 2
+    assert sizes(rdb, [live(1, 5)]) == [1, 2, 3, 4]
+    assert sizes(rdb, [live(1, 5, syms=("B",))]) == [1, 3]
+    assert ask(rdb, "count trade", [live(1, 5, syms=("B",))]).value == 2
     rdb.trim([saved(0, 2)])
-    for part in saved(1, 5), saved(2, 7), saved(None, None), replace(saved(2, 5), date=NEXT_DAY):
-        with pytest.raises(QError, match=r"^stale cut"):
+    for part in (
+        live(1, 5),
+        live(2, 7),
+        LiveDay("trade", DAY, final=False, seen_count=6),
+        replace(live(2, 5), date=NEXT_DAY),
+    ):
+        with pytest.raises(StaleRouteError):
             sizes(rdb, [part])
 
 
 def test_a_kdb_tickerplants_rows_are_trimmed_only_by_whole_days():
-    rdb = started(role="stock")
+    rdb = started(role="kdb+tick")
     feed(rdb, "A B", 0)
-    assert rdb.trim([saved(None, None), saved(0, 1)]) == {"trimmed_rows": 0, "kept": []}
-    assert "has not ended" in rdb.trim([saved(None, None, True)])["kept"][0]
+    assert rdb.trim([saved_day(), saved(0, 1)]) == Trimmed(0, [])
+    assert "has not ended" in rdb.trim([saved_day(True)]).kept[0]
     rdb.apply(events.DayEnd(DAY, {"trade": 2}, NEXT_DAY))
     feed(rdb, "C", 0, NEXT_DAY)
-    assert [part.start for part in rdb.coverage().parts] == [None, None]
-    assert "has 1 of its 2 rows" in rdb.trim([saved(None, None, True, row_count=1)])["kept"][0]
-    assert rdb.trim([saved(None, None, True, row_count=2)])["trimmed_rows"] == 2
+    assert [type(part) for part in rdb.coverage().parts] == [LiveDay, LiveDay]
+    assert "has 1 of its 2 rows" in rdb.trim([saved_day(True, row_count=1)]).kept[0]
+    assert rdb.trim([saved_day(True, row_count=2)]).trimmed_rows == 2
     assert ask(rdb)["sym"].tolist() == [b"C"]
 
 

@@ -33,7 +33,7 @@ def _table(columns):
 
 
 class KdbTickerplant(ServerContext):
-    """Has one table, `trade`, as in tests.support.plant. Enter it to serve, from a thread."""
+    """Has one table, `trade`, as in tests.support.tickerplant. Enter it to serve, from a thread."""
 
     def __init__(self, folder, day=datetime.date(2024, 1, 2), keeps_log=True):
         super().__init__()

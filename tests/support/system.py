@@ -9,15 +9,15 @@ from aiokdb import KException, kNil
 from aiokdb.server import ServerContext, handle_connection
 
 from hdb.parameters import HdbParameters, IntradayHdbParameters
-from hdb.process import saved_service
+from hdb.process import hdb_service
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.commands import wait_until
 from tests.support.tickerplant import tickerplant_thread, trades
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
+from tickcore.protocol.messages import END_DAY, ROLL, SERVICES, STATUS
 from tickcore.q.values import string
-from tickcore.service.process import STATUS
 from tickerplant.logstreamer.process import Streamer, StreamerParameters
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
@@ -66,10 +66,10 @@ class System:
             parameters = HdbParameters.build(**common, hdb_directory=self.folder / "hdb")
         else:
             parameters = IntradayHdbParameters.build(**common, intraday_directory=self.folder / "idb")
-        return saved_service(parameters).in_background()
+        return hdb_service(parameters).in_background()
 
     def _registered(self):
-        return {entry["name"] for entry in self.tp.call_json(".retick.services") if entry["is_up"]}
+        return {entry.name for entry in self.tp.call_json(SERVICES) if entry.is_up}
 
     def _tiers(self):
         lists = {"rdb": "rdb_process_list", "hdb": "hdb_process_list", "ihdb": "intraday_hdb_process_list"}
@@ -92,10 +92,10 @@ class System:
         self._await_rdb(lambda rdb: rdb["sequences"]["trade"] == self._row_count)
 
     def roll(self):
-        self.tp.call_json(".retick.roll")
+        self.tp.call_json(ROLL)
 
     def end_day(self):
-        day = self.tp.call_json(".retick.eod", True)["day"]
+        day = self.tp.call_json(END_DAY, True).day
         self._await_rdb(lambda rdb: rdb["day"] == day)
 
     def _await_rdb(self, condition):
@@ -129,7 +129,7 @@ def streaming(site):
         yield service.address
 
 
-class StockHdb(ServerContext):
+class KdbTickHdb(ServerContext):
     """Runs `on_reload` when sent its `command`. Anything else is an error, as in a secured q."""
 
     def __init__(self, command, on_reload):
@@ -150,7 +150,7 @@ class StockHdb(ServerContext):
 
 @contextmanager
 def kdb_tick_hdb(command="\\l .", on_reload=lambda: None):
-    hdb, loop = StockHdb(command, on_reload), asyncio.new_event_loop()
+    hdb, loop = KdbTickHdb(command, on_reload), asyncio.new_event_loop()
     server = loop.run_until_complete(asyncio.start_server(partial(handle_connection, hdb), "127.0.0.1", 0))
     hdb.address = Address("127.0.0.1", server.sockets[0].getsockname()[1])
     thread = threading.Thread(target=loop.run_forever, daemon=True)

@@ -1,6 +1,7 @@
 """Tickerplants for tests: a real process, or one on a thread with its own clock and disk."""
 
 import asyncio
+import datetime
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from tickcore.log.names import find_logs, in_order
 from tickcore.log.read.reader import LogReader
 from tickcore.log.read.sources import schema_of
 from tickcore.protocol.events import Batch
-from tickcore.protocol.stream import OUTLINE
+from tickcore.protocol.messages import OUTLINE
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Table, symbols, vector
 from tickcore.service.process import run_process
@@ -89,7 +90,7 @@ class RunningTickerplant:
         return self.call_json(".retick.status")
 
     def history(self):
-        return self.call_json(OUTLINE, "9999-12-31")["lineage"][-1][0]
+        return self.call_json(OUTLINE, datetime.date.max).lineage.current
 
     def publish(self, rows, table="trade"):
         with Client(self.address) as client:

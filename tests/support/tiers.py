@@ -3,13 +3,14 @@
 from contextlib import contextmanager
 
 from hdb.parameters import HdbParameters, IntradayHdbParameters
-from hdb.process import saved_service
+from hdb.process import hdb_service
 from rdb.parameters import RdbParameters
 from rdb.process import Rdb
 from tests.support.commands import wait_until
 from tickcore.ipc.auth.login import ANONYMOUS
 from tickcore.ipc.client import Client
-from tickcore.protocol.coverage import HOLDINGS, QUERY, Coverage, cut_text
+from tickcore.ipc.json_calls import to_json_text
+from tickcore.protocol.messages import COVERAGE, QUERY, STATUS
 from tickcore.q.values import string
 
 
@@ -18,14 +19,14 @@ class TierClient(Client):
         return self.request(string(text))
 
     def status(self):
-        return self.call_json(".retick.status")
+        return self.call_json(STATUS)
 
     def coverage(self):
-        return Coverage.from_json(self.call_json(HOLDINGS))
+        return self.call_json(COVERAGE)
 
-    def sizes(self, cut=None, where=""):
+    def sizes(self, parts=None, where=""):
         query = string(f"select size from trade {where}")
-        rows = self.request(query) if cut is None else self.call(QUERY, cut_text(cut), query)
+        rows = self.request(query) if parts is None else self.call(QUERY, to_json_text(parts), query)
         return rows["size"].data.tolist()
 
     def await_rows(self, count):
@@ -38,7 +39,7 @@ class TierClient(Client):
 @contextmanager
 def saved_thread(login=ANONYMOUS, **parameters):
     model = HdbParameters if "hdb_directory" in parameters else IntradayHdbParameters
-    service = saved_service(model.build(**{"port": 0} | parameters))
+    service = hdb_service(model.build(**{"port": 0} | parameters))
     with service.in_background(), TierClient(service.address, login) as client:
         yield client
 

@@ -14,13 +14,13 @@ from tests.support.sources import in_memory, q
 from tests.support.tickerplant import tickerplant_thread, trades
 from tests.support.tiers import TierClient, rdb_thread, saved_thread
 from tickcore.errors import QError, UsageError
-from tickcore.protocol.coverage import RELOAD, TRIM, RowRange
+from tickcore.protocol.coverage import SavedRange
+from tickcore.protocol.messages import OFFLINE, ONLINE, RELOAD, TRIM
 from tickcore.q import wire
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType, to_q_date
 from tickcore.q.values import Table, long, string, symbol, symbols, text_of, vector
 from tickquery.gateway import process
-from tickquery.gateway.calls import OFFLINE, ONLINE
 from tickquery.gateway.parameters import GatewayParameters
 
 PAST, TODAY = datetime.date(2023, 12, 29), datetime.date(2024, 1, 2)
@@ -79,9 +79,7 @@ class Tiers:
         return self._stack.enter_context(TierClient(address))
 
     def trim(self, end):
-        self.rdb.call_json(
-            TRIM, [RowRange("trade", TODAY, 0, end, final=False, history=self.history).to_json()]
-        )
+        self.rdb.call_json(TRIM, [SavedRange("trade", TODAY, 0, end, self.history, final=False)])
 
 
 @pytest.fixture
@@ -130,7 +128,7 @@ def test_a_query_goes_only_to_the_tiers_that_hold_its_dates(tiers):
     assert [tier.status()["queries_total"] for tier in (tiers.hdb, tiers.ihdb, tiers.rdb)] == [1, 0, 0]
 
 
-def test_a_hand_over_in_the_middle_of_a_query_makes_it_cut_again(tiers, monkeypatch):
+def test_a_hand_over_in_the_middle_of_a_query_makes_it_start_again(tiers, monkeypatch):
     gateway, routed = tiers.gateway(), process.RoutedTables
 
     def hand_over_first(session):

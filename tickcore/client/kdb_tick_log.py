@@ -19,8 +19,8 @@ from tickcore.q.schema import Schema
 from tickcore.q.values import Array, Table
 
 _BLOCK_ROWS = 65_536
-_UNFIT = (FindingKind.REJECTED, FindingKind.UNKNOWN_TABLE)
-_HARMLESS = (FindingKind.PADDED, FindingKind.OPEN, *_UNFIT)
+_REJECTED = (FindingKind.REJECTED, FindingKind.UNKNOWN_TABLE)
+_HARMLESS = (FindingKind.PADDED, FindingKind.OPEN, *_REJECTED)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class KdbTickLog:
             return False
 
 
-def thinned(order: Array, key: int, kept: Array | slice) -> Array:
+def order_of_kept(order: Array, key: int, kept: Array | slice) -> Array:
     """An order of rows, once only those at `kept` are left of the table that has `key`."""
     is_kept = order != key
     if not is_kept.all():
@@ -68,11 +68,11 @@ def replay(
                     rows = block.table(table)
                     kept = slice(max(received[table] - counts[table], 0), None)
                     counts[table] += len(rows)
-                    order = thinned(order, position, kept)
+                    order = order_of_kept(order, position, kept)
                     if kept.start < len(rows):
                         tables[table] = rows.take(kept)
             yield tables, order
-        yield from (Rejected(b"", str(finding)) for finding in reader.findings if finding.kind in _UNFIT)
+        yield from (Rejected(b"", str(finding)) for finding in reader.findings if finding.kind in _REJECTED)
         for finding in reader.findings:
             if finding.kind not in _HARMLESS:
                 raise DataError(str(finding))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tickcore.client.kdb_tick_log import KdbTickLog, replay, thinned
+from tickcore.client.kdb_tick_log import KdbTickLog, order_of_kept, replay
 from tickcore.client.retick_stream import MAX_NAMES
 from tickcore.coerce.updates import TableCoercer
 from tickcore.errors import DataError, PeerError, UsageError, describe_os_error
@@ -54,7 +54,7 @@ class KdbTickStream:
         self._is_resuming = bool(resume.day or resume.sequences)
         self._syms = frozenset(map(from_name, request.syms))
         self._runs: list[tuple[int, int]] = []
-        """For each update in the fitter, its table's position and its row count."""
+        """For each update in the coercer, its table's position and its row count."""
 
     @property
     def position(self) -> Position:
@@ -84,7 +84,7 @@ class KdbTickStream:
             day: {} for day in earlier if log and log.of_day(day).has_rows()
         }
         yield events.Connected(
-            address, TickerplantInfo(address, "stock", self._schema, today, days=days), self.position
+            address, TickerplantInfo(address, "kdb+tick", self._schema, today, days=days), self.position
         )
         yield from self._catch_up(log, today)
         yield events.CaughtUp()
@@ -191,7 +191,7 @@ class KdbTickStream:
             batch = events.Batch(name, rows, start, start + len(rows), self._day)
             if (kept := rows_of_syms(rows, self._syms)) is not None:
                 batch = replace(batch, rows=rows.take(kept), sequences=start + kept)
-                order = thinned(order, position, kept)
+                order = order_of_kept(order, position, kept)
             batches[position] = batch
         return events.hand_over(events.Interleaved(batches, order), batching, self._counts)
 

@@ -3,6 +3,7 @@
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import call_of
 from tickcore.protocol.events import TickerplantInfo
+from tickcore.protocol.messages import DESCRIBE, FLUSH
 from tickcore.q.values import Table, symbol
 
 
@@ -11,7 +12,7 @@ class Publisher:
         self.client = client
 
     def describe(self, project: str | None = None) -> TickerplantInfo:
-        tp = TickerplantInfo.from_json(self.client.call_json(".retick.describe"))
+        tp = self.client.call_json(DESCRIBE)
         tp.check_project(project)
         return tp
 
@@ -21,4 +22,4 @@ class Publisher:
 
     def flush(self) -> int:
         """Wait until all that was sent is synced. Counts the updates refused since the last flush."""
-        return int(self.client.call_json(".retick.flush"))
+        return self.client.call_json(FLUSH)

@@ -1,21 +1,28 @@
 """One subscription to our own tickerplant, over any number of connections."""
 
-import datetime
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
-from tickcore.errors import DataError, PeerError, QError, UsageError
+from tickcore.errors import DataError, PeerError, QError, SpareBehindError, UsageError
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import from_json_text
 from tickcore.log.decode.decoder import Decoder
 from tickcore.protocol import events
-from tickcore.protocol.events import Event, Outline, Position, Request, Sequences, TickerplantInfo
-from tickcore.protocol.stream import SUBSCRIPTION, TRY_AGAIN, RowsMessage, read_logged, read_rows_message
+from tickcore.protocol.events import Event, Position, Request, Sequences, TickerplantInfo
+from tickcore.protocol.messages import (
+    SUBSCRIBE,
+    Failed,
+    Goodbye,
+    Heartbeat,
+    Notice,
+    Skipped,
+    Subscribe,
+    Synced,
+)
+from tickcore.protocol.stream import RowsMessage, read_logged, read_notice, read_rows_message
 from tickcore.q import wire
 from tickcore.q.values import Array, Table, text_of
 
@@ -56,7 +63,7 @@ class RetickStream:
                     run.append(message)
                 else:
                     yield from self._batches(run)
-                    yield from self._news(frame.body)
+                    yield from self._other(frame.body)
                     run = []
             yield from self._batches(run)
 
@@ -71,28 +78,22 @@ class RetickStream:
         if self._address and self._day and not self._request.tables:
             for table in tp.schema.keys() - {*self._tables, *self._sequences}:
                 self._sequences[table] = tp.days.get(self._day, {}).get(table, 0)
-        request = replace(self._request, resume=self.position).to_json()
+        request = replace(self._request, resume=self.position)
         try:
-            reply = client.call_json(
-                ".retick.subscribe", SUBSCRIPTION.stamp({"request": request, "wiped": [*wiped]})
-            )
-        except QError as error:
-            if str(error).startswith(TRY_AGAIN):
-                raise PeerError(f"the spare at {address} is behind this subscriber.") from error
-            raise
-        tp, start = TickerplantInfo.from_json(reply["plant"]), Position.from_json(reply["position"])
+            reply = client.call_json(SUBSCRIBE, Subscribe(request, [*wiped]))
+        except SpareBehindError as error:
+            raise PeerError(f"the spare at {address} is behind this subscriber.") from error
+        tp, start = reply.tp, reply.position
         self._address, self._schema, self._tables = address, tp.schema, list(tp.schema)
         self._renew_decoder()
-        self._owed_base = set(reply["base_tables"])
+        self._owed_base = set(reply.base_tables)
         windows = {table for table in self._owed_base if tp.schema[table].key_count}
-        if not reply["rewinds"]:
+        if not reply.rewinds:
             self._adopt(start, windows)
-        yield events.Connected(
-            address, tp, start, reply.get("outline") and Outline.from_json(reply["outline"])
-        )
-        if reply["rewinds"]:
+        yield events.Connected(address, tp, start, reply.outline)
+        if reply.rewinds:
             self._adopt(start, windows)
-            yield events.Rewind(reply["rewinds"])
+            yield events.Rewind(reply.rewinds)
         for table in [table for table in tp.schema if table in self._base_begun]:
             self._base_begun.remove(table)
             yield events.Wipeout(table)
@@ -136,61 +137,58 @@ class RetickStream:
                 ends[position] = end
         return ends
 
-    def _news(self, body: bytes) -> Iterator[Event]:
+    def _other(self, body: bytes) -> Iterator[Event]:
         match wire.decode(body):
             case [_, table, Table() as rows]:
                 yield events.BaseRows(text_of(table) or "", rows)
             case [_, about, Table() as rows, numbers]:
-                batch = read_logged(from_json_text(about), rows, numbers)
+                batch = read_logged(about, rows, numbers)
                 self._sequences[batch.table] = batch.end
                 yield batch
             case [_, text]:
-                yield from self._event(from_json_text(text))
+                yield from self._notice(read_notice(text))
 
-    def _event(self, news: dict[str, Any]) -> Iterator[Event]:
-        if "synced" in news:
-            yield from self._note_synced(news["synced"])
-        match news:
-            case {"event": "idle"}:
+    def _notice(self, notice: Notice) -> Iterator[Event]:
+        """A promoted spare may announce a roll or an end of day that its primary already had."""
+        assert self._day
+        match notice:
+            case Synced(synced):
+                yield from self._note_synced(synced)
+            case Heartbeat(synced):
+                yield from self._note_synced(synced)
                 yield events.Idle()
-            case {"event": "exit"}:
+            case Goodbye(synced):
+                yield from self._note_synced(synced)
                 yield events.StreamExit()
-            case {"event": "caught_up"}:
-                yield events.CaughtUp()
-            case {"event": "error", "reason": reason}:
+            case Failed(reason):
                 raise QError(reason)
-            case {"event": "base_start", "table": table}:
-                self._base_begun.add(table)
-                yield events.BaseStart(table)
-            case {"event": "base_end", "table": table, "sequence": sequence}:
-                self._base_begun.remove(table)
-                self._owed_base.remove(table)
-                self._sequences[table] = sequence
-                yield events.BaseEnd(table, sequence)
-            case {"event": "lost", "ends": ends}:
+            case Skipped(ends):
                 for table, end in ends.items():
                     if (start := self._sequences[table]) < end:
                         self._sequences[table] = end
                         yield events.Lost(table, start, end)
-            case {"event": "roll" | "day_end"}:
-                yield from self._boundary(news)
+            case events.CaughtUp():
+                yield notice
+            case events.BaseStart(table):
+                self._base_begun.add(table)
+                yield notice
+            case events.BaseEnd(table, sequence):
+                self._base_begun.remove(table)
+                self._owed_base.remove(table)
+                self._sequences[table] = sequence
+                yield notice
+            case events.DayEnd(day, _, next_day) if day >= self._day:
+                self._day, self._interval = next_day, 0
+                yield notice
+            case events.Roll(day, interval) if (day, interval) > (self._day, self._interval):
+                self._day, self._interval = day, interval
+                yield notice
 
     def _note_synced(self, synced: Sequences) -> Iterator[Event]:
         reached = {table: min(number, synced.get(table, number)) for table, number in self._sequences.items()}
         if reached != self._checkpoint:
             self._checkpoint = reached
             yield events.Checkpoint(reached)
-
-    def _boundary(self, news: dict[str, Any]) -> Iterator[Event]:
-        """A promoted spare may cross a boundary that its primary had already announced."""
-        assert self._day
-        day = datetime.date.fromisoformat(news["day"])
-        if "next_day" in news and day >= self._day:
-            self._day, self._interval = datetime.date.fromisoformat(news["next_day"]), 0
-            yield events.DayEnd(day, news["sequences"], self._day)
-        elif "interval" in news and (day, news["interval"]) > (self._day, self._interval):
-            self._day, self._interval = day, news["interval"]
-            yield events.Roll(day, self._interval, news["sequences"])
 
 
 def _numbers(messages: list[RowsMessage], position: int) -> Array:

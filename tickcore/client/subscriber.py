@@ -4,14 +4,15 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from tickcore.client.kdb_tick_stream import KdbTickStream
 from tickcore.client.retick_stream import RetickStream
-from tickcore.errors import PeerError, QError, UsageError
+from tickcore.errors import AccessError, PeerError, QError, UsageError
 from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import LoginRefused
 from tickcore.ipc.client import Client
+from tickcore.ipc.json_calls import A, Call, R
 from tickcore.protocol.events import (
     Connected,
     Disconnected,
@@ -21,6 +22,7 @@ from tickcore.protocol.events import (
     Sequences,
     TickerplantInfo,
 )
+from tickcore.protocol.messages import COMMIT, DESCRIBE
 from tickcore.q.schema import Schema
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
@@ -93,24 +95,24 @@ class Subscriber:
     def _describe(self, client: Client) -> TickerplantInfo | None:
         """None for a kdb+ tickerplant."""
         try:
-            return TickerplantInfo.from_json(client.call_json(".retick.describe"))
+            return client.call_json(DESCRIBE)
         except QError as error:
-            if self._is_kdb_tick is False or str(error).startswith("access: "):
+            if self._is_kdb_tick is False or isinstance(error, AccessError):
                 raise
         request = self._request
         if request.session is not None or request.project or request.base_data:
             raise UsageError(f"{client.address} is not a Retick tickerplant, which this subscription needs.")
         return None
 
-    def call_json(self, name: str, document: object = None) -> Any:
+    def call_json(self, call: Call[A, R], argument: A | None = None) -> R:
         """A call over the subscription's own connection. Make it between events."""
         if self._client is None or self._client.is_closed:
             raise PeerError("the subscriber is not connected.")
-        return self._client.call_json(name, document)
+        return self._client.call_json(call, argument)
 
     def commit(self, sequences: Sequences) -> None:
         """Move the session on, durably. Rows below these numbers are not sent to it again."""
-        self.call_json(".retick.commit", sequences)
+        self.call_json(COMMIT, sequences)
 
     def close(self) -> None:
         """From any thread."""

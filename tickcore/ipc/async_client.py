@@ -3,12 +3,13 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 from tickcore.errors import DataError, PeerError
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
 from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
-from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame, from_json_text, json_call
+from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame
+from tickcore.ipc.json_calls import A, Call, R
 from tickcore.q.values import Value
 
 _READ_BYTES = 1 << 20
@@ -47,8 +48,8 @@ class AsyncClient:
     async def call(self, name: str, *arguments: Value) -> Value:
         return await self.request(call_of(name, *arguments))
 
-    async def call_json(self, name: str, document: object = None) -> Any:
-        return from_json_text(await self.request(json_call(name, document)))
+    async def call_json(self, call: Call[A, R], argument: A | None = None) -> R:
+        return call.read_reply(await self.request(call.request(argument)))
 
     async def request(self, value: Value) -> Value:
         """Replies come in order, so one slow request delays those behind it."""

@@ -4,12 +4,13 @@ import socket
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from tickcore.errors import DataError, PeerError
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
 from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
-from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame, from_json_text, json_call
+from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame
+from tickcore.ipc.json_calls import A, Call, R
 from tickcore.q.values import Value
 from tickcore.system.fs import Bytes
 
@@ -36,8 +37,15 @@ class Client:
     def call(self, name: str, *arguments: Value) -> Value:
         return self.request(call_of(name, *arguments))
 
-    def call_json(self, name: str, document: object = None) -> Any:
-        return from_json_text(self.request(json_call(name, document)))
+    @overload
+    def call_json(self, call: Call[A, R], argument: A | None = None) -> R: ...
+    @overload
+    def call_json(self, call: str, argument: object = None) -> Any: ...
+    def call_json(self, call: Call[Any, Any] | str, argument: object = None) -> Any:
+        """Given only a call's name, it gives the reply as plain JSON, unchecked."""
+        if isinstance(call, str):
+            call = Call(call, Any, Any)
+        return call.read_reply(self.request(call.request(argument)))
 
     def request(self, value: Value) -> Value:
         self.write(frame(MessageKind.SYNC, value))

@@ -9,16 +9,14 @@
 One encoded value follows. If it is compressed, the expanded length (header included) comes first.
 """
 
-import json
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
-from tickcore.errors import DataError, LimitError
+from tickcore.errors import DataError, LimitError, QError, error_from_text
 from tickcore.q import wire
 from tickcore.q._compress import decompress
-from tickcore.q.values import NIL, Value, string, text_of
+from tickcore.q.values import NIL, Value, string
 
 HEADER_BYTES = 8
 MAX_MESSAGE_BYTES = 1 << 30
@@ -46,7 +44,11 @@ class Frame:
     body: bytes
 
     def value(self) -> Value:
-        return wire.decode(self.body)
+        """An error reply is raised, as QError or one of its tagged kinds."""
+        try:
+            return wire.decode(self.body)
+        except QError as error:
+            raise error_from_text(str(error)) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,21 +71,6 @@ def frame(kind: MessageKind, value: Value) -> bytes:
 
 def call_of(name: str, *arguments: Value) -> Value:
     return [string(name), *(arguments or [NIL])]
-
-
-def to_json_text(document: object) -> Value:
-    return string(json.dumps(document))
-
-
-def from_json_text(value: Value) -> Any:
-    try:
-        return json.loads(text_of(value) or "")
-    except (ValueError, RecursionError):
-        raise DataError("expected a string of JSON") from None
-
-
-def json_call(name: str, document: object) -> Value:
-    return call_of(name) if document is None else call_of(name, to_json_text(document))
 
 
 def _check_size(size_bytes: int, limit_bytes: int) -> None:

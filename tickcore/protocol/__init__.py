@@ -1,0 +1,12 @@
+"""What Retick's processes say to each other. No I/O.
+
+Read `messages` first: it lists every call, with the types of its argument and its reply. Those travel as
+strings of JSON inside ordinary kdb+ IPC messages, and msgspec checks them against their types on arrival, so
+a handler never sees a value of the wrong type. An unknown key is ignored.
+
+The messages carry types from two modules. `events` has what a subscriber asks for and is told, and
+`coverage` has which rows a database serves. Rows themselves never travel as JSON: `stream` lays out what a
+tickerplant pushes to a subscriber, and `opcodes` what a publisher sends to a keyed table.
+
+A table's sequence number counts the rows ever logged for it, and every range of them is half-open.
+"""

@@ -1,166 +1,171 @@
-"""What a database process holds, as it tells gateways and log recovery.
+"""Which rows a database serves, as it tells gateways and log recovery. KX calls this a purview.
 
-A gateway reads every tier's holdings, picks a cut, and sends each tier its parts with the query. Recovery
-passes what a reloaded tier now holds to the RDBs, which may then drop those rows.
+A coverage is a list of parts, each of one table and date. There are four kinds:
+
+                        with sequence numbers   without, as from kdb+
+    on disk             SavedRange              SavedDay
+    in an RDB's memory  LiveRange               LiveDay
+
+A gateway reads every database's coverage, and sends each the parts that it chose along with the query. Log
+recovery passes the saved parts to the RDBs, which may then drop those rows.
 """
-
-from __future__ import annotations
 
 import datetime
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from tickcore.errors import DataError, QError
-from tickcore.ipc.frames import from_json_text, to_json_text
+from msgspec import Meta, Struct, field
+
+from tickcore.errors import StaleRouteError
 from tickcore.log.sequences import UNNAMED, Span
 from tickcore.q.qtypes import date_name
-from tickcore.q.schema import Schema, TableSchema, schema_from_json, schema_to_json
-from tickcore.q.values import Value
-from tickcore.system.versioned_json import StoredFormat
+from tickcore.q.schema import Schema, TableSchema
 
-HOLDINGS, QUERY, RELOAD, TRIM = ".retick.holdings", ".retick.query", ".retick.reload", ".retick.trim"
-PREPARE, SWITCH, ACCEPTED = ".retick.prepare", ".retick.switch", ".retick.accepted"
-RDB, INTRADAY_HDB, HDB = "rdb", "ihdb", "hdb"
-
-LABELS = {RDB: "RDB", INTRADAY_HDB: "intraday HDB", HDB: "HDB"}
-STALE = "stale cut"
-"""Begins the error of a tier that no longer holds what a cut names. Fetch its holdings and cut again."""
-
-_FORMAT = StoredFormat("holdings", 2)
+TierName: TypeAlias = Literal["rdb", "ihdb", "hdb"]
+RDB: TierName = "rdb"
+INTRADAY_HDB: TierName = "ihdb"
+HDB: TierName = "hdb"
+LABELS: dict[str, str] = {RDB: "RDB", INTRADAY_HDB: "intraday HDB", HDB: "HDB"}
 
 Accepted: TypeAlias = Mapping[tuple[str, datetime.date], int]
 """By table and date, how many logged rows someone has agreed to do without."""
+AcceptedLoss: TypeAlias = tuple[str, datetime.date, int]
+"""One item of that, as it travels."""
 
 
-@dataclass(frozen=True)
-class RowRange:
-    """Rows `[start, end)` of one table, date and history. Both are None where the log had no numbers."""
-
+class _TableDay(Struct, frozen=True, tag_field="kind"):
     table: str
     date: datetime.date
-    start: int | None
-    end: int | None
+
+
+class _Part(_TableDay, frozen=True, kw_only=True):
     final: bool
     """The day has ended, and these are its last rows."""
     exact: bool = True
     """False if a hook or damage kept logged rows out, or if an RDB cannot tell that it has them all."""
     syms: tuple[str, ...] = ()
     """The filter, if only these syms were kept."""
-    day_start: int | None = None
-    """From an RDB, the date's first number. Rows from there to `start` must come from elsewhere.
-
-    A whole day has one only once the RDB has dropped it.
-    """
-
-    row_count: int | None = None
-    """For a whole day that may be in two tiers: the rows saved, or those that an RDB has seen."""
-    history: str = UNNAMED
-    lost_count: int = 0
-    """Rows that were logged and could not be read back. A saved copy counts them in its first part."""
-
-    @property
-    def span(self) -> Span:
-        return Span(self.history, self.start or 0, self.end or 0)
 
     def __str__(self) -> str:
-        rows = "" if self.start is None else f"rows {self.start:,} to {self.end:,} of "
-        return f"{rows}{self.table} on {date_name(self.date)}"
+        return f"{self.table} on {date_name(self.date)}"
 
     def has_all(self, syms: Iterable[str] | None) -> bool:
         """Whether every logged row of these syms is here. None is all syms."""
         return self.exact and (not self.syms or (syms is not None and set(syms) <= set(self.syms)))
 
+
+class RowRange(_Part, frozen=True):
+    """What the two numbered kinds share: they are rows `[start, end)` of one history."""
+
+    start: int
+    end: int
+    history: str = UNNAMED
+
+    def __post_init__(self) -> None:
+        if self.start > self.end:
+            raise ValueError("a range cannot end before it starts")
+
+    def __str__(self) -> str:
+        return f"rows {self.start:,} to {self.end:,} of {super().__str__()}"
+
+    @property
+    def span(self) -> Span:
+        return Span(self.history, self.start, self.end)
+
+
+class SavedRange(RowRange, frozen=True, kw_only=True, tag="saved_range"):
+    lost_count: int = 0
+    """Rows that were logged and could not be read back. A date's first range counts them all."""
+
+
+class LiveRange(RowRange, frozen=True, kw_only=True, tag="live_range"):
+    day_start: int
+    """The date's first number. Rows from there to `start` must come from another database."""
+
+    @property
+    def seen(self) -> Span:
+        """Its rows, and those before them that the RDB has dropped or never had."""
+        return Span(self.history, self.day_start, self.end)
+
+
+class SavedDay(_Part, frozen=True, kw_only=True, tag="saved_day"):
+    row_count: int | None = None
+    """None if it was not counted, being too old to be in an RDB too."""
+
     def is_short_of(self, seen_count: int) -> bool:
-        """Whether a saved day lacks rows that an RDB saw, as when its log was recovered while still open."""
+        """Whether it lacks rows that an RDB saw, as when its log was recovered while still open."""
         return not self.syms and self.row_count is not None and self.row_count < seen_count
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "date": self.date.isoformat(), "syms": list(self.syms)}
 
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> RowRange:
-        read: dict[str, Any] = {
-            "date": datetime.date.fromisoformat(document["date"]),
-            "syms": tuple(document["syms"]),
-        }
-        holding = cls(**document | read)
-        match holding.start, holding.end:
-            case None, None:
-                return holding
-            case int(start), int(end) if start <= end:
-                return holding
-        raise ValueError("start and end must be whole numbers in order, or both null")
+class LiveDay(_Part, frozen=True, kw_only=True, tag="live_day"):
+    seen_count: int
+    """How many rows the RDB has received."""
+    is_dropped: bool = False
+    """The RDB has been trimmed of the day, or began after it, so another database must serve it."""
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """`version` changes whenever anything else does. `schemas` leave out the virtual `date` column."""
+SavedPart: TypeAlias = SavedRange | SavedDay
+LivePart: TypeAlias = LiveRange | LiveDay
+Part: TypeAlias = SavedPart | LivePart
 
-    tier: str
-    version: str
+
+class Coverage(Struct, frozen=True, dict=True):
+    """`version` changes whenever anything else does. The schemas leave out the virtual `date` column."""
+
+    tier: TierName
+    version: str = field(name="state")
     schemas: Schema
-    parts: tuple[RowRange, ...]
-    day_schemas: Mapping[tuple[str, datetime.date], TableSchema] = field(default_factory=dict)
-    """For the dates that are known to have other columns than the table has now."""
-    accepted: Accepted = field(default_factory=dict)
+    parts: tuple[Part, ...]
+    other_schemas: tuple[tuple[TableSchema, tuple[datetime.date, ...]], ...] = ()
+    """For the dates that are known to have other columns than the table has today. See `dates_by_schema`."""
+    accepted_losses: tuple[AcceptedLoss, ...] = ()
     folder: str = ""
     cut_off: str = ""
     """Why an RDB cannot tell what its tickerplant has logged."""
+    format_version: Annotated[int, Meta(le=3)] = field(default=3, name="version")
 
     @cached_property
-    def by_table(self) -> dict[str, dict[datetime.date, list[RowRange]]]:
-        tables: dict[str, dict[datetime.date, list[RowRange]]] = {}
+    def day_schemas(self) -> dict[tuple[str, datetime.date], TableSchema]:
+        return {(schema.name, date): schema for schema, dates in self.other_schemas for date in dates}
+
+    @cached_property
+    def accepted(self) -> Accepted:
+        return {(table, date): count for table, date, count in self.accepted_losses}
+
+    @cached_property
+    def by_table(self) -> dict[str, dict[datetime.date, list[Part]]]:
+        tables: dict[str, dict[datetime.date, list[Part]]] = {}
         for part in self.parts:
             tables.setdefault(part.table, {}).setdefault(part.date, []).append(part)
         return tables
 
-    def of(self, table: str, date: datetime.date) -> list[RowRange]:
+    def of(self, table: str, date: datetime.date) -> list[Part]:
         return self.by_table.get(table, {}).get(date, [])
 
     @cached_property
     def dates(self) -> frozenset[datetime.date]:
         return frozenset(part.date for part in self.parts)
 
-    def to_json(self) -> dict[str, Any]:
-        dates: dict[TableSchema, list[str]] = {}
-        for (_, date), schema in self.day_schemas.items():
-            dates.setdefault(schema, []).append(date.isoformat())
-        return _FORMAT.stamp(
-            {
-                "tier": self.tier,
-                "state": self.version,
-                "schemas": schema_to_json(self.schemas),
-                "parts": [part.to_json() for part in self.parts],
-                "day_schemas": [(schema.to_json(), days) for schema, days in dates.items()],
-                "accepted": accepted_to_json(self.accepted),
-                "folder": self.folder,
-                "cut_off": self.cut_off,
-            }
-        )
 
-    @classmethod
-    def from_json(cls, document: object) -> Coverage:
-        content = _FORMAT.check(document, "a database's answer")
-        if "day_schemas" not in content:
-            raise DataError("a database runs an older Retick. Upgrade all of a system's processes together.")
-        schemas = [(TableSchema.from_json(schema), days) for schema, days in content["day_schemas"]]
-        return cls(
-            content["tier"],
-            content["state"],
-            schema_from_json(content["schemas"]),
-            tuple(map(RowRange.from_json, content["parts"])),
-            {(each.name, datetime.date.fromisoformat(day)): each for each, days in schemas for day in days},
-            accepted_from_json(content["accepted"]),
-            content["folder"],
-            content["cut_off"],
-        )
+def dates_by_schema(
+    schemas: Iterable[tuple[datetime.date, TableSchema]],
+) -> tuple[tuple[TableSchema, tuple[datetime.date, ...]], ...]:
+    """Years of dates may share a schema, which then travels once."""
+    dates: dict[TableSchema, list[datetime.date]] = {}
+    for date, schema in schemas:
+        dates.setdefault(schema, []).append(date)
+    return tuple((schema, tuple(each)) for schema, each in dates.items())
+
+
+def list_losses(accepted: Accepted) -> list[AcceptedLoss]:
+    return [(table, date, count) for (table, date), count in sorted(accepted.items())]
 
 
 def accepted_to_json(accepted: Accepted) -> list[tuple[str, str, int]]:
-    return [(table, date.isoformat(), count) for (table, date), count in sorted(accepted.items())]
+    """As an HDB stores them."""
+    return [(table, date.isoformat(), count) for table, date, count in list_losses(accepted)]
 
 
 def accepted_from_json(documents: Iterable[tuple[str, str, int]]) -> Accepted:
@@ -176,16 +181,5 @@ def incomplete(table: str, date: datetime.date, reason: str, folder: object, row
     )
 
 
-def cut_text(parts: Iterable[RowRange]) -> Value:
-    return to_json_text([part.to_json() for part in parts])
-
-
-def read_cut(text: Value) -> list[RowRange]:
-    try:
-        return [RowRange.from_json(document) for document in from_json_text(text)]
-    except (KeyError, TypeError, ValueError) as error:
-        raise DataError(f"a cut must be a JSON list of holdings ({error!r})") from error
-
-
-def stale(part: RowRange) -> QError:
-    return QError(f"{STALE}: this process does not now hold {part}")
+def stale(part: Part) -> StaleRouteError:
+    return StaleRouteError(f"this process does not now hold {part}")

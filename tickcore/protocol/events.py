@@ -7,20 +7,23 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypeAlias, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from tickcore.errors import UsageError
 from tickcore.log.sequences import Lineage, Span, spans_by_day
 from tickcore.log.sequences import Sequences as Sequences
-from tickcore.q.schema import Schema, TableSchema, schema_from_json, schema_to_json
+from tickcore.q.schema import Schema, TableSchema
 from tickcore.q.values import Array, Table
 
-T = TypeVar("T")
-Start: TypeAlias = Literal["now", "today", "oldest"] | datetime.date
-Role: TypeAlias = Literal["primary", "spare", "chained", "stock"]
+if TYPE_CHECKING:
+    Start: TypeAlias = Literal["now", "today", "oldest"] | datetime.date
+else:
+    Start = Any  # msgspec takes no union of two types that are both text in JSON, so `Request` checks it.
+Role: TypeAlias = Literal["primary", "spare", "chained", "kdb+tick"]
 NAMED_STARTS = ("now", "today", "oldest")
 
 Batching: TypeAlias = Literal["by_table", "interleaved"]
@@ -39,15 +42,6 @@ class Position:
     epoch: str | None = None
     day: datetime.date | None = None
     interval: int = 0
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"day": self.day and self.day.isoformat()}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Position:
-        day = document["day"] and datetime.date.fromisoformat(document["day"])
-        sequences = {table: int(number) for table, number in document["sequences"].items()}
-        return cls(sequences, document["epoch"], day, int(document["interval"]))
 
 
 @dataclass(frozen=True)
@@ -69,19 +63,12 @@ class Request:
     skips_gaps: bool = False
     """Rows that cannot be read back from the logs are `Lost`, where they would be an error."""
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"start": str(self.start), "resume": self.resume and self.resume.to_json()}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Request:
-        start = document["start"]
-        converted: dict[str, Any] = {
-            "tables": tuple(map(str, document["tables"])),
-            "syms": tuple(map(str, document["syms"])),
-            "start": start if start in NAMED_STARTS else datetime.date.fromisoformat(start),
-            "resume": document["resume"] and Position.from_json(document["resume"]),
-        }
-        return cls(**document | converted)
+    def __post_init__(self) -> None:
+        if self.start not in NAMED_STARTS and not isinstance(self.start, datetime.date):
+            try:
+                object.__setattr__(self, "start", datetime.date.fromisoformat(self.start))
+            except (TypeError, ValueError):
+                raise ValueError(f"start must be a date, or one of {', '.join(NAMED_STARTS)}") from None
 
 
 @dataclass(frozen=True)
@@ -96,6 +83,10 @@ class Outline:
     unsaved: dict[datetime.date, list[str]] = field(default_factory=dict)
     """By ended day, the tables whose rows no RDB has yet reported as saved."""
 
+    def __post_init__(self) -> None:
+        if not (self.days and self.lineage.forks) or any(self.lineage.forks[0][1].values()):
+            raise ValueError("an outline needs a day, and a first history that begins at 0")
+
     @property
     def day(self) -> datetime.date:
         return next(reversed(self.days))
@@ -103,34 +94,10 @@ class Outline:
     def spans(self, table: str) -> Iterator[tuple[datetime.date, Span]]:
         return spans_by_day(self.lineage, self.days, self.ends, table)
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "lineage": self.lineage.forks,
-            "days": by_iso_date(self.days),
-            "unsaved": by_iso_date(self.unsaved),
-        }
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Outline:
-        converted: dict[str, Any] = {
-            "lineage": Lineage.from_json(document["lineage"]),
-            "days": by_date(document["days"]),
-            "unsaved": by_date(document["unsaved"]),
-        }
-        return cls(**document | converted)
-
-
-def by_iso_date(dated: dict[datetime.date, T]) -> dict[str, T]:
-    return {day.isoformat(): value for day, value in dated.items()}
-
-
-def by_date(dated: dict[str, T]) -> dict[datetime.date, T]:
-    return {datetime.date.fromisoformat(day): value for day, value in dated.items()}
-
 
 @dataclass(frozen=True)
 class TickerplantInfo:
-    """A tickerplant's account of itself. `days` has the first sequence numbers of each day with logs."""
+    """What a tickerplant says of itself. `days` has the first sequence numbers of each day with logs."""
 
     name: str
     role: Role
@@ -152,26 +119,8 @@ class TickerplantInfo:
                 "Name that, or change its workspace and project parameters."
             )
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            "schema": schema_to_json(self.schema),
-            "day": self.day.isoformat(),
-            "days": by_iso_date(self.days),
-        }
 
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> TickerplantInfo:
-        converted: dict[str, Any] = {
-            "schema": schema_from_json(document["schema"]),
-            "day": datetime.date.fromisoformat(document["day"]),
-            "interval_tables": tuple(document["interval_tables"]),
-            "days": by_date(document["days"]),
-        }
-        return cls(**document | converted)
-
-
-@dataclass(frozen=True)
-class Connected:
+class Connected(Struct, frozen=True):
     """Comes first on each connection. The schema may have gained columns since the last."""
 
     address: str
@@ -181,8 +130,7 @@ class Connected:
     """Given by our own tickerplant, if the request was `as_logged`."""
 
 
-@dataclass(frozen=True)
-class Disconnected:
+class Disconnected(Struct, frozen=True):
     """A link dropped, or an attempt to make one failed."""
 
     address: str
@@ -203,8 +151,7 @@ class Batch:
     """That of the rows, if the table now has another."""
 
 
-@dataclass(frozen=True)
-class Interleaved:
+class Interleaved(Struct, frozen=True):
     """A batch for each of some tables. For each row as published, `order` has the key of its batch."""
 
     batches: dict[int, Batch]
@@ -245,8 +192,7 @@ def hand_over(rows: Interleaved, batching: Batching, reached: Sequences) -> Iter
         yield batch
 
 
-@dataclass(frozen=True)
-class Roll:
+class Roll(Struct, frozen=True, tag_field="event", tag="roll"):
     """An interval log begins, at these numbers of the tables that go to it."""
 
     day: datetime.date
@@ -254,55 +200,47 @@ class Roll:
     sequences: Sequences
 
 
-@dataclass(frozen=True)
-class DayEnd:
+class DayEnd(Struct, frozen=True, tag_field="event", tag="day_end"):
     day: datetime.date
     sequences: Sequences
     next_day: datetime.date
 
 
-@dataclass(frozen=True)
-class Rewind:
+class Rewind(Struct, frozen=True):
     """A power cut or a promotion took these tables' rows from these numbers on. Delivery resumes there."""
 
     sequences: Sequences
 
 
-@dataclass(frozen=True)
-class BaseStart:
+class BaseStart(Struct, frozen=True, tag_field="event", tag="base_start"):
     table: str
 
 
-@dataclass(frozen=True)
-class BaseRows:
+class BaseRows(Struct, frozen=True):
     """Part of a window's state, as inserts."""
 
     table: str
     rows: Table
 
 
-@dataclass(frozen=True)
-class BaseEnd:
+class BaseEnd(Struct, frozen=True, tag_field="event", tag="base_end"):
     table: str
     sequence: int
 
 
-@dataclass(frozen=True)
-class Wipeout:
+class Wipeout(Struct, frozen=True):
     """Forget the table: fresh base data follows."""
 
     table: str
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Struct, frozen=True):
     """All that was delivered below these numbers is on stable storage."""
 
     sequences: Sequences
 
 
-@dataclass(frozen=True)
-class Lost:
+class Lost(Struct, frozen=True):
     """Rows that a lossy subscriber was too slow for, or that the logs no longer hold."""
 
     table: str
@@ -310,31 +248,26 @@ class Lost:
     end: int
 
 
-@dataclass(frozen=True)
-class CaughtUp:
+class CaughtUp(Struct, frozen=True, tag_field="event", tag="caught_up"):
     """Everything logged before this connection was made has been delivered."""
 
 
-@dataclass(frozen=True)
-class Idle:
+class Idle(Struct, frozen=True):
     """The link is alive. Comes about once a second."""
 
 
-@dataclass(frozen=True)
-class StreamExit:
+class StreamExit(Struct, frozen=True):
     """The tickerplant is shutting down cleanly."""
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(Struct, frozen=True):
     """Rows of a kdb+ tickerplant were missed, and its log could not supply them."""
 
     day: datetime.date
     reason: str
 
 
-@dataclass(frozen=True)
-class Rejected:
+class Rejected(Struct, frozen=True):
     """An update from a kdb+ tickerplant that does not fit the schema."""
 
     record: bytes

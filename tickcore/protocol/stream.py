@@ -6,33 +6,25 @@
     numbers  longs: for each row that a sym filter passed, its table's position and its offset from start
 (`.retick.base; table; rows)     part of a window's state
 (`.retick.logged; json; rows; numbers)
-                                 rows under an earlier schema, which the document gives with their range
-(`.retick.event; json)           anything else, named by the document's "event"
+                                 rows under an earlier schema, which `LoggedRows` gives with their range
+(`.retick.event; json)           anything else: a `Notice`
 """
 
 import datetime
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
-from tickcore.ipc.frames import MessageKind, frame, header, to_json_text
-from tickcore.protocol.events import Batch, DayEnd, Roll
+from tickcore.ipc.frames import MessageKind, frame, header
+from tickcore.ipc.json_calls import from_json_text, to_json_text
+from tickcore.protocol.events import Batch
+from tickcore.protocol.messages import LoggedRows, Notice
 from tickcore.q.qtypes import QType, from_q_date, to_q_date
-from tickcore.q.schema import TableSchema
 from tickcore.q.values import NIL, Array, Table, Value, Vector, symbol, vector
-from tickcore.system.versioned_json import StoredFormat
 
-SUBSCRIPTION = StoredFormat("subscription", 1)
 HEARTBEAT_S = 1.0
-TRY_AGAIN = "not yet: "
-"""Begins the error of a spare that has not reached the position asked for."""
-
-OTHER_LOGS = "other logs: "
-"""Begins the error for a position that is not in this tickerplant's logs, and never will be."""
-OUTLINE, SAVED = ".retick.outline", ".retick.saved"
 
 _VECTOR = struct.Struct("<BxI")
 _ROWS = b"\0\0\4\0\0\0\xf5.retick.rows\0"
@@ -58,27 +50,27 @@ def base_message(table: str, rows: Table) -> bytes:
 
 def logged_message(batch: Batch) -> bytes:
     assert batch.schema
-    about = {
-        "schema": batch.schema.to_json(),
-        "range": [batch.start, batch.end],
-        "day": batch.day.isoformat(),
-    }
+    about = LoggedRows(batch.schema, batch.start, batch.end, batch.day)
     numbers = NIL if batch.sequences is None else vector(QType.LONG, batch.sequences)
     return frame(MessageKind.ASYNC, [symbol(".retick.logged"), to_json_text(about), batch.rows, numbers])
 
 
-def read_logged(about: dict[str, Any], rows: Table, numbers: Value) -> Batch:
-    schema, (start, end) = TableSchema.from_json(about["schema"]), about["range"]
+def read_logged(text: Value, rows: Table, numbers: Value) -> Batch:
+    about: LoggedRows = from_json_text(text, LoggedRows, "cannot use the tickerplant's rows")
     sequences = numbers.data if isinstance(numbers, Vector) else None
-    return Batch(schema.name, rows, start, end, datetime.date.fromisoformat(about["day"]), sequences, schema)
+    return Batch(about.schema.name, rows, about.start, about.end, about.day, sequences, about.schema)
 
 
-def event_message(event: str, **fields: Any) -> bytes:
-    return frame(MessageKind.ASYNC, [symbol(".retick.event"), to_json_text({"event": event, **fields})])
+def notice_message(notice: Notice) -> bytes:
+    return frame(MessageKind.ASYNC, [symbol(".retick.event"), to_json_text(notice)])
 
 
-@dataclass(frozen=True)
-class RowsMessage:
+def read_notice(text: Value) -> Notice:
+    notice: Notice = from_json_text(text, Notice, "cannot use the tickerplant's message")
+    return notice
+
+
+class RowsMessage(Struct, frozen=True):
     day: datetime.date
     ranges: list[list[int]]
     records: memoryview
@@ -97,10 +89,3 @@ def read_rows_message(body: bytes) -> RowsMessage | None:
     return RowsMessage(
         from_q_date(int(longs[0])), longs[1:].reshape(-1, 3).tolist(), memoryview(body)[at:end], numbers
     )
-
-
-def boundary_message(boundary: Roll | DayEnd) -> bytes:
-    day, sequences = boundary.day.isoformat(), boundary.sequences
-    if isinstance(boundary, Roll):
-        return event_message("roll", day=day, interval=boundary.interval, sequences=sequences)
-    return event_message("day_end", day=day, next_day=boundary.next_day.isoformat(), sequences=sequences)

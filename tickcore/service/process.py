@@ -25,17 +25,14 @@ from tickcore.ipc.parameters import ServerParameters
 from tickcore.ipc.server import client_compat
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.ipc.server.listener import Server
+from tickcore.protocol.messages import REGISTER, STATUS, RegistryEntry
 from tickcore.q.qtypes import DAY_NS, EPOCH_UNIX_NS, QType
 from tickcore.q.values import Atom, Dictionary, Value, symbols, vector
-from tickcore.service.registry import REGISTER, Entry
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickcore.system.heap import resident_bytes
 
 log = logging.getLogger(__name__)
 
-STATUS = ".retick.status"
-CLEAR = ".retick.clear"
-"""Ends the alarms that only a person can. The tickerplant and log recovery have some."""
 _REGISTER_RETRY_S = 0.25
 _REFUSED_RETRY_S = 60.0
 
@@ -174,12 +171,14 @@ class Service:
             thread.join()
 
     async def _stay_registered(self, tickerplant: Address) -> None:
-        entry = Entry(self.parameters.name, self.template, self.parameters.service_class, self.address)
+        entry = RegistryEntry(
+            self.parameters.name, self.template, self.parameters.service_class, str(self.address)
+        )
         delay_s = _REGISTER_RETRY_S
         while True:
             try:
                 async with await AsyncClient.open(tickerplant, self.parameters.login) as client:
-                    await client.call_json(REGISTER, entry.to_json())
+                    await client.call_json(REGISTER, entry)
                     self._registration_fault, delay_s = "", _REGISTER_RETRY_S
                     log.info("registered as %s with %s", entry.name, tickerplant)
                     await client.wait_closed()

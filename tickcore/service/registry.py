@@ -3,62 +3,47 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from tickcore.errors import DataError, LimitError, PeerError, QError, RetickError, UsageError
-from tickcore.ipc.address import Address, parse_address
+from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import ANONYMOUS, Login
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
+from tickcore.protocol.messages import REGISTER, SERVICES, RegistryEntry
 
 if TYPE_CHECKING:
     from tickcore.ipc.server.connection import Connection
     from tickcore.ipc.server.dispatch import Calls
 
-REGISTER, SERVICES = ".retick.register", ".retick.services"
 MAX_ENTRIES = 10_000
 _MAX_FIELD_CHARACTERS = 300
 _ASK_TIMEOUT_S = 5.0
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    template: str
-    service_class: str
-    address: Address
-    is_up: bool = True
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "address": str(self.address)}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Entry:
-        texts = [document[key] for key in ("name", "template", "service_class", "address")]
-        if not all(isinstance(text, str) and len(text) <= _MAX_FIELD_CHARACTERS for text in texts):
-            raise DataError(
-                f"a process's name, class and address are at most {_MAX_FIELD_CHARACTERS} letters"
-            )
-        return cls(texts[0], texts[1], texts[2], parse_address(texts[3]), bool(document["is_up"]))
 
 
 class Registry:
     """The tickerplant's table. A process that has gone stays listed, so others know it is missing."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[Entry, Connection]] = {}
+        self._entries: dict[str, tuple[RegistryEntry, Connection]] = {}
 
     def mount(self, calls: Calls) -> None:
         # Others log in to whatever address is registered, so registering takes the highest right.
         calls.add_json(REGISTER, Right.ADMIN, self._register)
-        calls.add_json(SERVICES, Right.SUBSCRIBE, lambda _: [entry.to_json() for entry in self.entries()])
+        calls.add_json(SERVICES, Right.SUBSCRIBE, lambda _: self.entries())
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RegistryEntry]:
         return [replace(entry, is_up=not link.is_closed) for entry, link in self._entries.values()]
 
-    def _register(self, connection: Connection, document: dict[str, Any]) -> None:
-        entry = Entry.from_json(document)
+    def _register(self, connection: Connection, entry: RegistryEntry) -> None:
+        texts = entry.name, entry.template, entry.service_class, entry.address_text
+        if max(map(len, texts)) > _MAX_FIELD_CHARACTERS:
+            raise DataError(
+                f"a process's name, class and address are at most {_MAX_FIELD_CHARACTERS} letters"
+            )
+        entry = replace(entry, address_text=str(entry.address))  # Which leaves out any password.
         if entry.name in self._entries:
             holder, link = self._entries[entry.name]
             if holder.address != entry.address and not link.is_closed:
@@ -77,16 +62,16 @@ class Directory:
         self._tickerplant = tickerplant
         self._login = login
         self._lock = threading.Lock()
-        self._known: dict[str, Entry] = {}
+        self._known: dict[str, RegistryEntry] = {}
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RegistryEntry]:
         if self._tickerplant is None:
             raise UsageError(
                 "set `tickerplant` to find processes by name or service class, or give host:port."
             )
         try:
             with Client(self._tickerplant, self._login, _ASK_TIMEOUT_S) as client:
-                found = [Entry.from_json(document) for document in client.call_json(SERVICES)]
+                found = client.call_json(SERVICES)
         except RetickError as error:
             if not self._known:
                 raise PeerError(f"cannot ask the tickerplant where processes are: {error}") from error
@@ -107,5 +92,5 @@ class Directory:
             )
         return addresses[instance]
 
-    def members(self, service_class: str) -> list[Entry]:
+    def members(self, service_class: str) -> list[RegistryEntry]:
         return [entry for entry in self.entries() if entry.service_class == service_class]

@@ -3,13 +3,14 @@
 import datetime
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tickcore.errors import RetickError
 from tickcore.log.sequences import Lineage
-from tickcore.protocol.events import Sequences, by_date, by_iso_date
+from tickcore.protocol.events import Sequences
+from tickcore.protocol.messages import Seed
 from tickcore.q.schema import is_plain_name
 from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
 from tickcore.system.versioned_json import StoredFormat
@@ -21,21 +22,14 @@ _KEPT_COLUMN_LISTS = 16
 
 TablesByDay: TypeAlias = Mapping[datetime.date, list[str]]
 
+T = TypeVar("T")
+
 
 class Epoch(NamedTuple):
     """A start or a promotion. Rows that earlier epochs published from `starts` on were lost."""
 
     name: str
     starts: Sequences
-
-
-@dataclass(frozen=True)
-class Seed:
-    """What a tickerplant that follows another begins with: a day, its first numbers, and the windows then."""
-
-    day: datetime.date
-    starts: Sequences = field(default_factory=dict)
-    snapshots: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -96,7 +90,7 @@ class StateFile:
 
     def _load(self) -> None:
         saved: dict[str, Any] = _FORMAT.read(self.path) if self.path.exists() else {}
-        self.days: dict[datetime.date, Sequences] = by_date(saved.get("days", {}))
+        self.days: dict[datetime.date, Sequences] = _by_date(saved.get("days", {}))
         """Each day's first sequence numbers, oldest first. The last is the open day."""
         self.epochs = [Epoch(*epoch) for epoch in saved.get("epochs", ())]
         self.start_count: int = saved.get("start_count", 0)
@@ -107,14 +101,14 @@ class StateFile:
         self.columns: dict[str, list[list[str]]] = saved.get("columns", {})
         """The lists of column names that each table has had, newest first."""
         self.lineage = Lineage.from_json(saved["lineage"]) if "lineage" in saved else Lineage()
-        self.unsaved: dict[datetime.date, list[str]] = by_date(saved.get("unsaved", {}))
+        self.unsaved: dict[datetime.date, list[str]] = _by_date(saved.get("unsaved", {}))
         """By ended day, the tables that a starting RDB must replay."""
         self.forced_day = datetime.date.fromisoformat(saved.get("forced_day", "0001-01-01"))
         """The last day that was opened ahead of the clock on purpose."""
 
     def save(self) -> None:
         content = {
-            "days": by_iso_date(self.days),
+            "days": _by_iso_date(self.days),
             "epochs": self.epochs,
             "start_count": self.start_count,
             "interval_tables": self.interval_tables,
@@ -122,7 +116,7 @@ class StateFile:
             "gaps": self.gaps,
             "columns": self.columns,
             "lineage": self.lineage.forks,
-            "unsaved": by_iso_date(self.unsaved),
+            "unsaved": _by_iso_date(self.unsaved),
             "forced_day": self.forced_day.isoformat(),
         }
         _FORMAT.write(self.fs, self.path, content)
@@ -164,3 +158,11 @@ class StateFile:
 
     def close(self) -> None:
         self._lock.close()
+
+
+def _by_iso_date(dated: dict[datetime.date, T]) -> dict[str, T]:
+    return {day.isoformat(): value for day, value in dated.items()}
+
+
+def _by_date(dated: dict[str, T]) -> dict[datetime.date, T]:
+    return {datetime.date.fromisoformat(day): value for day, value in dated.items()}

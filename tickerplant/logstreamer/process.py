@@ -1,10 +1,6 @@
 """DS_LS, the log streamer: serves the logs of one folder, and their sidecars, over IPC.
 
-Calls, all of which need the subscribe right. A name is a path inside the folder, as `LIST` gives it.
-  LIST[]                              JSON: the names
-  STAT[name]                          (size in bytes; identity), as longs. A replaced file has a new identity.
-  READ[name;identity;offset;size]     (bytes; checksum). Fewer bytes come only at the end of the log.
-  SIDECAR[name]                       (bytes; checksum), or `::` if the log has none
+Its calls are listed in `tickcore.protocol.messages`, and all need the subscribe right.
 """
 
 import asyncio
@@ -26,11 +22,11 @@ from tickcore.ipc.parameters import Port, ServerParameters
 from tickcore.ipc.server.connection import Connection
 from tickcore.log.names import find_logs
 from tickcore.log.sidecar import sidecar_path
+from tickcore.protocol.messages import LOG_LIST, LOG_READ, LOG_SIDECAR, LOG_STAT
 from tickcore.q.qtypes import QType
 from tickcore.q.values import NIL, Atom, Value, Vector, long, string, text_of
 from tickcore.service.process import Service, serve
 
-LIST, STAT, READ, SIDECAR = (f".retick.log.{call}" for call in ("list", "stat", "read", "sidecar"))
 MAX_READ_BYTES = 4 << 20
 
 
@@ -118,10 +114,10 @@ class Streamer:
         self._last_log: str | None = None
         self.service = Service("DS_LS", parameters, self._status)
         calls = self.service.calls
-        calls.add_json(LIST, Right.SUBSCRIBE, self._list)
-        calls.add(STAT, Right.SUBSCRIBE, self._stat)
-        calls.add(READ, Right.SUBSCRIBE, self._read)
-        calls.add(SIDECAR, Right.SUBSCRIBE, self._sidecar)
+        calls.add_json(LOG_LIST, Right.SUBSCRIBE, self._list)
+        calls.add(LOG_STAT, Right.SUBSCRIBE, self._stat)
+        calls.add(LOG_READ, Right.SUBSCRIBE, self._read)
+        calls.add(LOG_SIDECAR, Right.SUBSCRIBE, self._sidecar)
 
     def _status(self) -> dict[str, Any]:
         return {"bytes_total": self._byte_count, "log": self._last_log}

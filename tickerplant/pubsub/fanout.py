@@ -10,7 +10,8 @@ from tickcore.errors import RetickError
 from tickcore.ipc.frames import MessageKind, frame
 from tickcore.ipc.server.connection import Connection
 from tickcore.protocol.events import DayEnd, Roll, Sequences
-from tickcore.protocol.stream import HEARTBEAT_S, boundary_message, event_message, rows_message
+from tickcore.protocol.messages import Goodbye, Heartbeat, Synced
+from tickcore.protocol.stream import HEARTBEAT_S, notice_message, rows_message
 from tickcore.q.values import date, symbol
 from tickerplant.core import TickerplantCore
 from tickerplant.ingest._chunks import Chunk, View
@@ -154,7 +155,7 @@ class Fanout:
         self._announce(roll, {SubscriberKind.TORQ: self._torq.message(roll)})
 
     def _announce(self, boundary: Roll | DayEnd, q_calls: dict[SubscriberKind, bytes]) -> None:
-        message = boundary_message(boundary)
+        message = notice_message(boundary)
         for subscriber in self._live:
             if isinstance(subscriber, RetickLink):
                 subscriber.push(message, self._row_total)
@@ -167,7 +168,7 @@ class Fanout:
         now_s = asyncio.get_running_loop().time()
         if now_s - self._checkpoint_s > _CHECKPOINT_GAP_S:
             self._checkpoint_s = now_s
-            self._send_progress("checkpoint")
+            self._send_progress(Synced(self._synced))
 
     def release(self) -> None:
         for _, group in self._retick_groups.values():
@@ -177,18 +178,18 @@ class Fanout:
     async def send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            self._send_progress("idle")
+            self._send_progress(Heartbeat(self._synced))
 
-    def _send_progress(self, event: str) -> None:
+    def _send_progress(self, notice: Heartbeat | Synced) -> None:
         """News that is true whenever it arrives, so it need not wait behind held rows."""
-        message = event_message(event, synced=self._synced)
+        message = notice_message(notice)
         for subscriber in self._retick_subscribers():
             if not subscriber.is_backed_up:
                 self._tell(subscriber, message)
 
     def say_goodbye(self) -> None:
         for subscriber in self._retick_subscribers():
-            self._tell(subscriber, event_message("exit", synced=self._synced))
+            self._tell(subscriber, notice_message(Goodbye(self._synced)))
 
     def disconnect_retick_subscribers(self) -> None:
         """They connect again by themselves, and resume."""

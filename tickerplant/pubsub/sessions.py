@@ -23,7 +23,7 @@ class Sessions:
         self._lock = asyncio.Lock()
 
     def check_name(self, name: str) -> None:
-        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARACTERS:
+        if not 0 < len(name) <= MAX_NAME_CHARACTERS:
             raise LimitError(f"a session's name must have 1 to {MAX_NAME_CHARACTERS} characters.")
         if name not in self.committed and len(self.committed) >= MAX_SESSIONS:
             raise LimitError(

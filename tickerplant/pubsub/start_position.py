@@ -4,9 +4,8 @@ import datetime
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tickcore.errors import DataError, QError
+from tickcore.errors import DataError, OtherLogsError, QError, SpareBehindError
 from tickcore.protocol.events import Position, Request, Sequences, Start
-from tickcore.protocol.stream import OTHER_LOGS, TRY_AGAIN
 from tickcore.q.qtypes import date_name
 from tickerplant.core import TickerplantCore
 from tickerplant.logs.log_set import LogPosition
@@ -71,15 +70,11 @@ def _is_window(core: TickerplantCore, table: str) -> bool:
     return table in core.schema and core.schema[table].key_count > 0
 
 
-def _retry_prefix(core: TickerplantCore) -> str:
-    return TRY_AGAIN if core.role == "spare" else ""
-
-
 def _survivors(core: TickerplantCore, epoch: str | None, sequences: Sequences) -> Sequences:
     kept = core.state.survivors(epoch, sequences) if epoch else sequences
     if kept is None:
-        raise QError(
-            f"{_retry_prefix(core) or OTHER_LOGS}the subscriber's position is from epoch {epoch}, which "
+        raise (SpareBehindError if core.role == "spare" else OtherLogsError)(
+            f"the subscriber's position is from epoch {epoch}, which "
             "these logs never had: they are another tickerplant's, or were started afresh. Subscribe anew."
         )
     return kept
@@ -88,9 +83,8 @@ def _survivors(core: TickerplantCore, epoch: str | None, sequences: Sequences) -
 def _check_range(core: TickerplantCore, log_end: LogPosition, sequences: Sequences) -> None:
     for table, number in sequences.items():
         if not 0 <= number <= log_end.sequences[table]:
-            raise QError(
-                f"{_retry_prefix(core) if number > 0 else ''}cannot start {table} at row {number}: "
-                f"{log_end.sequences[table]} rows have been logged."
+            raise (SpareBehindError if core.role == "spare" and number > 0 else QError)(
+                f"cannot start {table} at row {number}: {log_end.sequences[table]} rows have been logged."
             )
 
 

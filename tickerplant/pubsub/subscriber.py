@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from tickcore.ipc.server.connection import Connection
 from tickcore.protocol.events import Sequences
-from tickcore.protocol.stream import event_message
+from tickcore.protocol.messages import Skipped
+from tickcore.protocol.stream import notice_message
 from tickerplant.parameters import TickerplantParameters
 
 logger = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class RetickLink(_Link):
         if is_in_doubt and not self._keeps(queued_bytes, warns=not self.is_lossy):
             return
         if self._skipped:
-            message, self._skipped = event_message("lost", ends=self._skipped) + message, {}
+            message, self._skipped = notice_message(Skipped(self._skipped)) + message, {}
         if self.is_joining or self.is_synced_only:
             self._held.append((row_total, message))
             self._held_bytes += len(message)

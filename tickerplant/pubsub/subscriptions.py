@@ -6,22 +6,41 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tickcore.errors import DataError, PeerError, describe_os_error
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.dispatch import Calls
 from tickcore.ipc.server.replies import error_text
-from tickcore.protocol.events import Batch, Interleaved, Lost, Outline, Request, TickerplantInfo, by_date
-from tickcore.protocol.stream import (
+from tickcore.protocol.events import (
+    BaseEnd,
+    BaseStart,
+    Batch,
+    CaughtUp,
+    Interleaved,
+    Lost,
+    Outline,
+    Request,
+    Sequences,
+    TickerplantInfo,
+)
+from tickcore.protocol.messages import (
+    COMMIT,
+    DESCRIBE,
     OUTLINE,
     SAVED,
-    SUBSCRIPTION,
+    SUBSCRIBE,
+    Failed,
+    Skipped,
+    Subscribe,
+    Subscribed,
+    TablesByDay,
+)
+from tickcore.protocol.stream import (
     base_message,
-    boundary_message,
-    event_message,
     logged_message,
+    notice_message,
 )
 from tickcore.q.columns import rows_of_syms
 from tickcore.q.values import Table, from_name
@@ -54,19 +73,17 @@ class Subscriptions:
         self._holders: dict[str, Connection] = {}
 
     def mount(self, calls: Calls) -> None:
-        calls.add_json(
-            ".retick.describe", Right.NONE, lambda _: self._describe(self._commit_loop.published_position())
-        )
-        calls.add_json(".retick.subscribe", Right.SUBSCRIBE, self._subscribe)
+        calls.add_json(DESCRIBE, Right.NONE, lambda _: self._describe(self._commit_loop.published_position()))
+        calls.add_json(SUBSCRIBE, Right.SUBSCRIBE, self._subscribe)
         calls.add_json(OUTLINE, Right.SUBSCRIBE, self._outline_since)
         calls.add_json(SAVED, Right.SUBSCRIBE, self._note_saved)
-        calls.add_json(".retick.commit", Right.SUBSCRIBE, self._commit)
+        calls.add_json(COMMIT, Right.SUBSCRIBE, self._commit)
 
     def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    def _describe(self, log_end: LogPosition) -> dict[str, Any]:
+    def _describe(self, log_end: LogPosition) -> TickerplantInfo:
         core, parameters = self._core, self._core.parameters
         return TickerplantInfo(
             parameters.name,
@@ -81,23 +98,22 @@ class Subscriptions:
             self._commit_loop.synced_sequences,
             core.interval_tables,
             days_with_logs(core, log_end),
-        ).to_json()
+        )
 
-    def _outline(self, log_end: LogPosition, since: datetime.date) -> dict[str, Any]:
+    def _outline(self, log_end: LogPosition, since: datetime.date) -> Outline:
         core, state = self._core, self._core.state
         days = {day: starts for day, starts in log_end.days.items() if day >= min(since, log_end.day)}
         unsaved = {day: tables for day, tables in state.unsaved.items() if day in days}
-        return Outline(core.role, state.epoch, state.lineage, days, log_end.sequences, unsaved).to_json()
+        return Outline(core.role, state.epoch, state.lineage, days, log_end.sequences, unsaved)
 
-    def _outline_since(self, _: Connection, since: Any) -> dict[str, Any]:
-        return self._outline(self._commit_loop.published_position(), datetime.date.fromisoformat(since))
+    def _outline_since(self, _: Connection, since: datetime.date) -> Outline:
+        return self._outline(self._commit_loop.published_position(), since)
 
-    async def _note_saved(self, _: Connection, saved: Any) -> None:
-        await self._commit_loop.on_disk(partial(self._core.note_saved, by_date(saved)))
+    async def _note_saved(self, _: Connection, saved: TablesByDay) -> None:
+        await self._commit_loop.on_disk(partial(self._core.note_saved, saved))
 
-    def _subscribe(self, connection: Connection, document: Any) -> dict[str, Any]:
-        content = SUBSCRIPTION.check(document, "the request")
-        request = Request.from_json(content["request"])
+    def _subscribe(self, connection: Connection, message: Subscribe) -> Subscribed:
+        request = message.request
         if connection in self._fanout.subscribers:
             raise DataError("this connection already has a subscription. Open another.")
         committed = {}
@@ -105,7 +121,7 @@ class Subscriptions:
             self._sessions.check_name(request.session)
             committed = self._sessions.committed.get(request.session, {})
         log_end = self._commit_loop.published_position()
-        start = start_position(self._core, log_end, request, committed, content["wiped"])
+        start = start_position(self._core, log_end, request, committed, message.wiped)
         is_synced_only = request.synced_only or request.session is not None
         subscriber = RetickLink(connection, self._core.parameters, request.lossy, is_synced_only)
         subscriber.wanted = dict.fromkeys(
@@ -122,13 +138,13 @@ class Subscriptions:
         task = asyncio.create_task(self._deliver(subscriber, request, start, base_data))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return {
-            "plant": self._describe(log_end),
-            "position": start.position.to_json(),
-            "rewinds": start.rewinds,
-            "base_tables": start.base_tables,
-            "outline": self._outline(log_end, datetime.date.min) if request.as_logged else None,
-        }
+        return Subscribed(
+            self._describe(log_end),
+            start.position,
+            start.rewinds,
+            start.base_tables,
+            self._outline(log_end, datetime.date.min) if request.as_logged else None,
+        )
 
     def _take_over(self, session: str, connection: Connection) -> None:
         """The newest connection wins: the older may be a dead link that has not yet been noticed."""
@@ -137,17 +153,15 @@ class Subscriptions:
             _end(older, f"the session {session} was taken over by {connection.peer}.")
         self._holders[session] = connection
 
-    async def _commit(self, connection: Connection, document: Any) -> None:
+    async def _commit(self, connection: Connection, sequences: Sequences) -> None:
         session = next((name for name, holder in self._holders.items() if holder is connection), None)
         if session is None:
             raise DataError("this connection has no session to commit to.")
         synced = self._commit_loop.synced_sequences
-        if not isinstance(document, dict):
-            raise DataError("a commit must map tables to sequence numbers.")
-        for table, number in document.items():
-            if table not in synced or type(number) is not int or not 0 <= number <= synced[table]:
+        for table, number in sequences.items():
+            if table not in synced or not 0 <= number <= synced[table]:
                 raise DataError(f"cannot commit {table} at {number}: no such row has been delivered.")
-        await self._sessions.commit(session, document)
+        await self._sessions.commit(session, sequences)
 
     async def _deliver(
         self, subscriber: RetickLink, request: Request, start: StartPosition, base_data: _BaseData
@@ -190,7 +204,7 @@ class Subscriptions:
             request.as_logged,
             request.skips_gaps,
         )
-        caught_up = [event_message("caught_up")]
+        caught_up = [notice_message(CaughtUp())]
         while not subscriber.is_joining:
             log_end = self._commit_loop.published_position()
             if (
@@ -225,9 +239,9 @@ class Subscriptions:
                 for chunk in encoder.from_interleaved(parts, event.order):
                     yield rows_encoder.encode(chunk, starts, next(iter(event.batches.values())).day)
             elif isinstance(event, Lost):
-                yield event_message("lost", ends={event.table: event.end})
+                yield notice_message(Skipped({event.table: event.end}))
             else:
-                yield boundary_message(event)
+                yield notice_message(event)
 
 
 async def _send_all(subscriber: RetickLink, messages: Iterator[bytes]) -> None:
@@ -238,15 +252,15 @@ async def _send_all(subscriber: RetickLink, messages: Iterator[bytes]) -> None:
 
 def _base_messages(subscriber: RetickLink, start: StartPosition, base_data: _BaseData) -> Iterator[bytes]:
     for table in start.base_tables:
-        yield event_message("base_start", table=table)
+        yield notice_message(BaseStart(table))
         for rows in base_data.pop(table, ()):
             if (kept := rows_of_syms(rows, subscriber.wanted[table])) is None:
                 yield base_message(table, rows)
             elif len(kept):
                 yield base_message(table, rows.take(kept))
-        yield event_message("base_end", table=table, sequence=start.position.sequences[table])
+        yield notice_message(BaseEnd(table, start.position.sequences[table]))
 
 
 def _end(connection: Connection, reason: str) -> None:
-    connection.write(event_message("error", reason=reason))
+    connection.write(notice_message(Failed(reason)))
     connection.close()

@@ -1,13 +1,10 @@
 """A tickerplant that takes its rows from another: chained from kdb+, or as the hot spare of one of ours."""
 
 import asyncio
-import base64
-import datetime
 import logging
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 from tickcore.client import kdb_tick_stream
 from tickcore.client.subscriber import Subscriber
@@ -28,9 +25,8 @@ from tickcore.protocol.events import (
     Rejected,
     Request,
     Roll,
-    by_date,
-    by_iso_date,
 )
+from tickcore.protocol.messages import LINEAGE, SEED, PrimaryState, Seed
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Table
@@ -41,32 +37,23 @@ from tickerplant.ingest._chunks import TableLayout
 from tickerplant.ingest.validation import Encoder
 from tickerplant.keyed.window import WindowChanges
 from tickerplant.logs.log_set import LogSchemas
-from tickerplant.logs.state_file import Epoch, Seed
+from tickerplant.logs.state_file import Epoch
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.pubsub.sessions import Sessions
 
 logger = logging.getLogger(__name__)
 
-SEED, LINEAGE = ".retick.seed", ".retick.lineage"
 _RETRY_S = 0.25
 
 
-def seed_of(core: TickerplantCore) -> dict[str, Any]:
-    """What a new spare needs to begin at the start of today."""
+def seed_of(core: TickerplantCore) -> Seed:
     log_end = core.position()
-    snapshots = {table: base64.b64encode(data).decode() for table, data in core.read_snapshots().items()}
-    return {"day": log_end.day.isoformat(), "starts": log_end.days[log_end.day], "snapshots": snapshots}
+    return Seed(log_end.day, log_end.days[log_end.day], core.read_snapshots())
 
 
-def lineage_of(core: TickerplantCore, sessions: Sessions) -> dict[str, Any]:
-    """What a spare needs besides rows, so that the primary's subscribers can resume on it."""
+def lineage_of(core: TickerplantCore, sessions: Sessions) -> PrimaryState:
     state = core.state
-    return {
-        "epochs": state.epochs,
-        "sessions": sessions.committed,
-        "unsaved": by_iso_date(dict(state.unsaved)),
-        "day": core.open_day().isoformat(),
-    }
+    return PrimaryState([*state.epochs], sessions.committed, dict(state.unsaved), core.open_day())
 
 
 def fetch_seed(address: Address, parameters: TickerplantParameters) -> Seed:
@@ -74,9 +61,7 @@ def fetch_seed(address: Address, parameters: TickerplantParameters) -> Seed:
     with _wait_for(address, parameters) as client:
         if not parameters.primary:
             return Seed(kdb_tick_stream.current_day(client))
-        seed = client.call_json(SEED)
-    snapshots = {table: base64.b64decode(text) for table, text in seed["snapshots"].items()}
-    return Seed(datetime.date.fromisoformat(seed["day"]), seed["starts"], snapshots)
+        return client.call_json(SEED)
 
 
 def _wait_for(address: Address, parameters: TickerplantParameters) -> Client:
@@ -266,12 +251,11 @@ class Spare(Follower):
 
     async def _copy_primary_state(self) -> None:
         try:
-            lineage = await asyncio.to_thread(self._subscriber.call_json, LINEAGE)
+            primary = await asyncio.to_thread(lambda: self._subscriber.call_json(LINEAGE))
         except PeerError:
             return
-        epochs = [Epoch(*epoch) for epoch in lineage["epochs"]]
+        epochs = [Epoch(*epoch) for epoch in primary.epochs]
         await self._commit_loop.on_disk(partial(self._core.copy_epochs, epochs))
         if not self._is_stopped:
-            await self._sessions.replace(lineage["sessions"])
-        unsaved, open_day = by_date(lineage["unsaved"]), datetime.date.fromisoformat(lineage["day"])
-        await self._commit_loop.on_disk(partial(self._core.copy_unsaved, unsaved, open_day))
+            await self._sessions.replace(primary.sessions)
+        await self._commit_loop.on_disk(partial(self._core.copy_unsaved, primary.unsaved, primary.day))

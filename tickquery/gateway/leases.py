@@ -5,8 +5,8 @@ import threading
 from tickcore.errors import LimitError, QError
 from tickcore.system.clock import Clock
 from tickquery.budget import Budget
-from tickquery.gateway.calls import MAX_LEASE_S
 
+MAX_LEASE_S = 300
 _MAX_HOLDERS = 100
 _CHECK_S = 0.05
 

@@ -6,16 +6,17 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 
-from tickcore.errors import PeerError, RetickError
+from tickcore.errors import DataError, PeerError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
-from tickcore.protocol.coverage import HOLDINGS, LABELS, Coverage
-from tickcore.service.registry import Directory, Entry
+from tickcore.protocol.coverage import LABELS, Coverage
+from tickcore.protocol.messages import COVERAGE, RegistryEntry
+from tickcore.service.registry import Directory
 from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
 
-_HOLDINGS_TIMEOUT_S = 10.0
+_COVERAGE_TIMEOUT_S = 10.0
 
 
 class Peer:
@@ -73,8 +74,10 @@ class Peer:
         link.timeout_s = _patience_s(budget)
         try:
             with budget.waiting(link.close):
-                document = link.call_json(HOLDINGS, known and known.version)
-            return link, known if known and document is None else Coverage.from_json(document)
+                coverage = link.call_json(COVERAGE, known.version if known else None) or known
+            if coverage is None:
+                raise DataError("it does not say which rows it holds")
+            return link, coverage
         except BaseException:
             link.close()
             raise
@@ -82,7 +85,7 @@ class Peer:
 
 def _patience_s(budget: Budget) -> float:
     """Part of the query's time, so that the error can name the process that did not answer."""
-    return min(_HOLDINGS_TIMEOUT_S, budget.limits.timeout_s / 2)
+    return min(_COVERAGE_TIMEOUT_S, budget.limits.timeout_s / 2)
 
 
 class Peers:
@@ -90,7 +93,7 @@ class Peers:
         self._parameters = parameters
         self._login = parameters.login
         self._directory = Directory(parameters.tickerplant, self._login)
-        self._entries: list[Entry] = []
+        self._entries: list[RegistryEntry] = []
         self._lock = threading.Lock()
         self._peers: dict[Address, Peer] = {}
 

@@ -1,17 +1,19 @@
-"""DS_GW: answers each query from one cut of the tiers, and holds queries while it is offline."""
+"""DS_GW: answers each query from the databases that hold its rows, and holds queries while it is offline."""
 
 import asyncio
 import logging
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
-from tickcore.errors import LimitError, PeerError, QError, RetickError
+from msgspec.structs import replace
+
+from tickcore.errors import LimitError, PeerError, QError, RetickError, StaleRouteError
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.frames import Encoded, MessageKind, header
 from tickcore.ipc.server.connection import Connection
-from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB, STALE
+from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB, LiveDay, LiveRange, Part
+from tickcore.protocol.messages import OFFLINE, ONLINE
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Value, string, text_of
 from tickcore.service.process import Service, serve
@@ -19,11 +21,10 @@ from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickquery.budget import Budget, Limits
 from tickquery.builtins.operands import NUMBERS, as_names
 from tickquery.engine import evaluate
-from tickquery.gateway.calls import OFFLINE, ONLINE
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.peers import Peers
-from tickquery.gateway.routing import CutError, RoutedTables, refusals
+from tickquery.gateway.routing import NoRouteError, RoutedTables, refusals
 from tickquery.gateway.session import Session
 from tickquery.server.runner import QueryRunner
 
@@ -80,17 +81,16 @@ class Gateway:
         await connection.drain()
 
     def _answer(self, request: Value, tiers: Collection[str], budget: Budget) -> Value:
-        """Tiers reload, trim and restart under a query. It then starts again, with a new cut."""
+        """Databases reload, trim and restart under a query. It then starts again, with a new route."""
         for pause_s in _RETRY_PAUSES_S:
             try:
                 return self._attempt(request, tiers, budget)
-            except (QError, CutError, PeerError) as error:
-                if isinstance(error, QError) and not str(error).startswith(STALE):
+            except (StaleRouteError, NoRouteError):
+                pass
+            except PeerError:
+                if pause_s or budget.limits.timeout_s - budget.remaining_s > _WATCH_S:
                     raise
-                if isinstance(error, PeerError):
-                    if pause_s or budget.limits.timeout_s - budget.remaining_s > _WATCH_S:
-                        raise
-                    self._peers.refresh()
+                self._peers.refresh()
             budget.clock.sleep(pause_s)
         return self._attempt(request, tiers, budget)
 
@@ -102,16 +102,14 @@ class Gateway:
         with Session(peers, budget) as session:
             try:
                 return evaluate(request, RoutedTables(session), budget)
-            except CutError:
+            except NoRouteError:
                 self._note_refusals(session)
                 raise
 
     def _note_refusals(self, session: Session) -> None:
         """A long history takes a while to go through, so rows that merely arrive are no reason to."""
         outlook = [
-            [replace(part, end=None, row_count=None) for part in each.parts]
-            if each.tier == RDB
-            else each.version
+            list(map(_without_growth, each.parts)) if each.tier == RDB else each.version
             for each in session.coverage.values()
         ]
         if outlook != self._outlook and not session.down and len(session.peers) == len(self._peers.known()):
@@ -162,6 +160,13 @@ class Gateway:
             budget.cancel()
             for peer in self._peers.known():
                 peer.close()
+
+
+def _without_growth(part: Part) -> Part:
+    """What stays the same of an RDB's part as rows arrive."""
+    if isinstance(part, LiveRange):
+        return replace(part, end=part.start)
+    return replace(part, seen_count=0) if isinstance(part, LiveDay) else part
 
 
 def _holder(value: Value) -> str:

@@ -1,4 +1,4 @@
-"""A gateway's tables, each cut by date and sequence number among the processes that hold it."""
+"""A gateway's tables, each shared out by date and sequence number among the processes that hold it."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Self
 
 from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import DataError
-from tickcore.protocol.coverage import HDB, RDB, Coverage, RowRange
+from tickcore.protocol.coverage import HDB, RDB, Coverage, LiveRange, Part, RowRange
 from tickcore.q.qtypes import date_name, from_q_date, to_q_date
 from tickcore.q.schema import ColumnSchema, TableSchema
 from tickcore.q.values import Table, string, symbol, to_name
 from tickquery.builtins.tables import key_names, unkey
 from tickquery.gateway.peers import Peer
-from tickquery.gateway.route_plan import choose_cut, dates_of
+from tickquery.gateway.route_plan import dates_of, plan_route
 from tickquery.gateway.session import Request, Session
 from tickquery.plan.fragment import Fragment, SplitTable, Stored, gather, wanted_dates
 from tickquery.plan.fragment_codec import fragment_message
@@ -27,8 +27,8 @@ from tickquery.source import MemoryTable, Wanted, schema_for
 _CALENDAR = range(to_q_date(datetime.date(1970, 1, 1)), to_q_date(datetime.date(2100, 1, 1)))
 
 
-class CutError(DataError):
-    """The tiers' holdings leave a gap, which may close as they reload."""
+class NoRouteError(DataError):
+    """Some rows are in no database's coverage. The gap may close as they reload."""
 
 
 def _with_last_known(session: Session) -> dict[Peer, Coverage]:
@@ -53,7 +53,7 @@ class RoutedTable(SplitTable):
             columns.setdefault(column.name, ColumnSchema(column.name, column.qtype))
         self.schema = TableSchema(name, tuple(columns.values()))
 
-    def _parts(self, coverage: Coverage) -> Sequence[RowRange]:
+    def _parts(self, coverage: Coverage) -> Sequence[Part]:
         return [part for parts in coverage.by_table.get(self._name, {}).values() for part in parts]
 
     @property
@@ -100,12 +100,12 @@ class RoutedTable(SplitTable):
         dates = set(wanted([to_q_date(date) for date in dates_of(self._coverage, self._name)]))
         syms = None if fragment.syms is None else {to_name(name) for name in fragment.syms}
         try:
-            cut = choose_cut(self._coverage, self._name, lambda date: to_q_date(date) in dates, syms)
+            route = plan_route(self._coverage, self._name, lambda date: to_q_date(date) in dates, syms)
         except DataError as error:
-            raise CutError(str(error)) from None
+            raise NoRouteError(str(error)) from None
         requests: list[Request] = []
-        is_alone = len({peer for peer, _ in cut}) == 1
-        for peer, shares in groupby(cut, key=lambda share: share[0]):
+        is_alone = len({peer for peer, _ in route}) == 1
+        for peer, shares in groupby(route, key=lambda share: share[0]):
             if peer in self._session.down:
                 raise self._session.down[peer]
             if self._name not in self._coverage[peer].schemas:
@@ -134,29 +134,26 @@ class RoutedTable(SplitTable):
             for peer, each in rdbs.items():
                 last_known = max(last_saved, *(part.date for part in self._parts(each)))
                 if later := [date for date in wanted if date > to_q_date(last_known)]:
-                    raise CutError(
+                    raise NoRouteError(
                         f"{self._name} may be incomplete from {date_name(from_q_date(later[0]))} on: "
                         f"{peer} is cut off, as {each.cut_off}"
                     )
 
 
-def _has_rows(part: RowRange) -> bool:
-    return part.start is None or part.start != part.end
+def _has_rows(part: Part) -> bool:
+    return not isinstance(part, RowRange) or part.start < part.end
 
 
-def _may_have_rows(part: RowRange) -> bool:
-    return (
-        not part.exact
-        or part.end is None
-        or part.end != (part.start if part.day_start is None else part.day_start)
-    )
+def _may_have_rows(part: Part) -> bool:
+    """Whether its date may, in this database or another."""
+    return not part.exact or (part.end != part.day_start if isinstance(part, LiveRange) else _has_rows(part))
 
 
 def refusals(tiers: Mapping[Peer, Coverage]) -> Iterator[str]:
     """Why some dates cannot be answered, whichever syms are asked for: the first reason for each table."""
     for name in sorted({name for each in tiers.values() for name in each.by_table}):
         try:
-            choose_cut(tiers, name, lambda _: True, ())
+            plan_route(tiers, name, lambda _: True, ())
         except DataError as error:
             yield str(error)
 

@@ -8,12 +8,14 @@ from typing import Self
 from tickcore.errors import PeerError, QError
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import MessageKind, call_of, frame
-from tickcore.protocol.coverage import QUERY, Coverage, RowRange, cut_text
+from tickcore.ipc.json_calls import to_json_text
+from tickcore.protocol.coverage import Coverage, Part
+from tickcore.protocol.messages import QUERY
 from tickcore.q.values import Value
 from tickquery.budget import Budget
 from tickquery.gateway.peers import Peer
 
-Request = tuple[Peer, Sequence[RowRange], Value]
+Request = tuple[Peer, Sequence[Part], Value]
 
 
 class Session:
@@ -64,13 +66,13 @@ class Session:
             self._start(*request)
             yield self._finish(request[0])
 
-    def _start(self, peer: Peer, parts: Sequence[RowRange], message: Value) -> None:
+    def _start(self, peer: Peer, parts: Sequence[Part], message: Value) -> None:
         if peer not in self._busy:
             self._busy.add(peer)
             link = self._links[peer]
             link.timeout_s = self._budget.limits.timeout_s
             with self._budget.waiting(link.close):
-                link.write(frame(MessageKind.SYNC, call_of(QUERY, cut_text(parts), message)))
+                link.write(frame(MessageKind.SYNC, call_of(QUERY, to_json_text(parts), message)))
 
     def _finish(self, peer: Peer) -> Value:
         link = self._links[peer]
@@ -79,7 +81,7 @@ class Session:
                 answer = link.response()
         except QError as error:
             self._busy.remove(peer)
-            raise QError(f"{error} (from {peer})") from None
+            raise type(error)(f"{error.args[0]} (from {peer})") from None
         except PeerError as error:
             self._budget.check()
             raise PeerError(f"{peer} stopped answering: {error}") from error

@@ -14,8 +14,9 @@ from tests.support.system import streaming
 from tickcore.errors import PeerError, QError, UsageError
 from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
+from tickcore.protocol.messages import LOG_LIST, LOG_READ, LOG_SIDECAR, LOG_STAT
 from tickcore.q.values import long, string
-from tickerplant.logstreamer.process import LIST, READ, SIDECAR, STAT, StreamerParameters
+from tickerplant.logstreamer.process import StreamerParameters
 
 
 @pytest.fixture
@@ -156,7 +157,7 @@ def test_nothing_but_the_folders_logs_is_served(site, streamer):
     (site.logs / "retick$").mkdir()
     (site.logs / "retick$" / f"{DAILY}.sidecar").symlink_to(secret)
     with Client(streamer, Login("reader", "hunter2")) as client:
-        assert client.call_json(LIST) == [DAILY, "sym2024.01.03"]
+        assert client.call_json(LOG_LIST) == [DAILY, "sym2024.01.03"]
         identity = long(secret.stat().st_ino)
         for name in (
             f"../{secret.name}",
@@ -167,13 +168,13 @@ def test_nothing_but_the_folders_logs_is_served(site, streamer):
             "",
         ):
             with pytest.raises(QError, match=r"has no log|not a file inside"):
-                client.call(READ, string(name), identity, long(0), long(100))
+                client.call(LOG_READ, string(name), identity, long(0), long(100))
         with pytest.raises(QError, match="not a file inside"):
-            client.call(SIDECAR, string(DAILY))
-        identity = client.call(STAT, string(DAILY))[1]
+            client.call(LOG_SIDECAR, string(DAILY))
+        identity = client.call(LOG_STAT, string(DAILY))[1]
         for offset, size in ((-1, 1), (0, -1), (0, 1 << 40)):
             with pytest.raises(QError, match="at most"):
-                client.call(READ, string(DAILY), identity, long(offset), long(size))
+                client.call(LOG_READ, string(DAILY), identity, long(offset), long(size))
 
 
 def test_readers_need_a_login_with_the_subscribe_right(site):

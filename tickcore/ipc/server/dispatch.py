@@ -6,15 +6,15 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
-from tickcore.errors import DataError, QError
+from tickcore.errors import AccessError, QError
 from tickcore.ipc.auth.users import Right
-from tickcore.ipc.frames import from_json_text, to_json_text
+from tickcore.ipc.json_calls import A, Call, R, to_json_text
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.replies import Result
 from tickcore.ipc.server.text_calls import NAME, compact, split_call
-from tickcore.q.values import Lambda, Symbols, Value, text_of
+from tickcore.q.values import NIL, Lambda, Symbols, Value, text_of
 
 Handler: TypeAlias = Callable[..., Any]
 """Takes the connection and the call's arguments, and gives a `Result`."""
@@ -27,7 +27,7 @@ _MAX_CALL_ITEMS = 9
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Entry:
     name: str
     right: Right
     handler: Handler
@@ -35,7 +35,7 @@ class _Call:
 
     def run(self, connection: Connection, arguments: Sequence[Value]) -> Result:
         if self.right not in connection.rights:
-            raise QError(f"access: {_shown(self.name)} needs the {self.right.label} right")
+            raise AccessError(f"{_shown(self.name)} needs the {self.right.label} right")
         # In q, a function with no parameters takes one argument and ignores it.
         if len(arguments) == 1 and self.arity == range(1):
             arguments = ()
@@ -63,33 +63,35 @@ def _head_text(value: Value) -> str | None:
 
 class Calls:
     def __init__(self) -> None:
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _Entry] = {}
         self._matchers: list[Matcher] = []
-        self._fallback: _Call | None = None
+        self._fallback: _Entry | None = None
         self.table_names: Callable[[], Iterable[str]] = tuple
 
     def add(self, name: str, right: Right, handler: Handler) -> None:
         """`name` is a function, a variable, or the text of a fixed request or lambda. Spacing is ignored."""
-        self._calls[compact(name)] = _Call(name, right, handler, _arity(handler))
+        self._calls[compact(name)] = _Entry(name, right, handler, _arity(handler))
 
-    def add_json(self, name: str, right: Right, handler: Handler) -> None:
-        """A call of our own, whose one argument, if it has one, and whose result are strings of JSON."""
-        arity = _arity(handler)
+    @overload
+    def add_json(
+        self, call: Call[None, R], right: Right, handler: Callable[[Connection], R | Awaitable[R]]
+    ) -> None: ...
+    @overload
+    def add_json(
+        self, call: Call[A, R], right: Right, handler: Callable[[Connection, A], R | Awaitable[R]]
+    ) -> None: ...
+    def add_json(self, call: Call[Any, Any], right: Right, handler: Handler) -> None:
+        """A call of our own. An argument of the wrong type is refused before `handler` sees it."""
 
-        async def later(document: Awaitable[object]) -> Value:
-            return to_json_text(await document)
+        async def later(reply: Awaitable[object]) -> Value:
+            return to_json_text(await reply)
 
-        def answer(connection: Connection, *texts: Value) -> Result:
-            documents = [None if text_of(text) is None else from_json_text(text) for text in texts]
-            try:
-                document = handler(connection, *documents)
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                if not documents:
-                    raise
-                raise DataError(f"{name} cannot use its argument ({error!r})") from error
-            return later(document) if inspect.isawaitable(document) else to_json_text(document)
+        def answer(connection: Connection, text: Value = NIL) -> Result:
+            arguments = () if call.takes is None else (call.read_argument(text),)
+            reply = handler(connection, *arguments)
+            return later(reply) if inspect.isawaitable(reply) else to_json_text(reply)
 
-        self._calls[name] = _Call(name, right, answer, arity)
+        self._calls[call.name] = _Entry(call.name, right, answer, range(1 if call.takes is None else 2))
 
     def add_matcher(self, matcher: Matcher) -> None:
         self._matchers.append(matcher)
@@ -98,7 +100,7 @@ class Calls:
         self, right: Right, handler: Handler, description: str, names: Callable[[], Iterable[str]] = tuple
     ) -> None:
         """Give `handler` every request that matches nothing else. `names` are the tables that it knows."""
-        self._fallback = _Call(description, right, handler, range(1, 2))
+        self._fallback = _Entry(description, right, handler, range(1, 2))
         self.table_names = names
 
     @property
@@ -121,7 +123,7 @@ class Calls:
             return self._fallback.run(connection, [request])
         raise self.unsupported(request)
 
-    def _match(self, request: Value) -> tuple[_Call, Sequence[Value]] | None:
+    def _match(self, request: Value) -> tuple[_Entry, Sequence[Value]] | None:
         head, *arguments = _items(request)
         text = _head_text(head)
         if text is None:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from tickcore.errors import RetickError
+from tickcore.errors import RetickError, error_to_text
 from tickcore.ipc.frames import Encoded, MessageKind, frame, header
 from tickcore.q import wire
 from tickcore.q.values import NIL, Value
@@ -39,7 +39,9 @@ def _parts(outcome: Outcome) -> tuple[bytes, ...]:
     if outcome is None:
         return (_NIL_REPLY,)
     try:
-        if isinstance(outcome, BaseException):
+        if isinstance(outcome, RetickError):
+            body = wire.encode_error(error_to_text(outcome))
+        elif isinstance(outcome, BaseException):
             body = wire.encode_error(error_text(outcome))
         else:
             body = outcome.body if isinstance(outcome, Encoded) else wire.encode(outcome)

@@ -1,0 +1,250 @@
+"""Every call between Retick's processes, with the type of its argument and of its reply.
+
+A server answers one with `Calls.add_json`, and a client makes it with `Client.call_json`. The few that are
+plain names take and give q values, because they carry rows or bytes, or because people type them.
+"""
+
+import datetime
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct, field
+
+from tickcore.ipc.address import Address, parse_address
+from tickcore.ipc.json_calls import Call
+from tickcore.log.sequences import Sequences
+from tickcore.protocol.coverage import AcceptedLoss, Coverage, SavedPart
+from tickcore.protocol.events import (
+    BaseEnd,
+    BaseStart,
+    CaughtUp,
+    DayEnd,
+    Outline,
+    Position,
+    Request,
+    Roll,
+    TickerplantInfo,
+)
+from tickcore.q.schema import TableSchema
+
+TablesByDay: TypeAlias = dict[datetime.date, list[str]]
+Total: TypeAlias = int | dict[str, int]
+"""A count, or one for each table."""
+
+
+# Every process
+
+
+class LastRecovery(Struct, frozen=True):
+    time: str
+    stage: str | None
+    summary: str
+
+
+class Status(Struct, frozen=True):
+    """The keys of `STATUS`'s reply that `retick status` reads. Each process adds figures of its own."""
+
+    template: str
+    pid: int
+    port: int
+    uptime_s: float
+    problems: list[str]
+    log: str | None = None
+    sequences: Sequences | None = None
+    rows_total: Total | None = None
+    bytes_total: Total | None = None
+    queries_total: Total | None = None
+    last_recovery: LastRecovery | None = None
+
+
+class Cleared(Struct, frozen=True):
+    logs: list[str]
+    """Where a tickerplant's refused updates have been moved to."""
+
+
+STATUS: Call[None, dict[str, Any]] = Call(".retick.status", gives=dict[str, Any])
+CLEAR: Call[None, Cleared | None] = Call(".retick.clear", gives=Cleared | None)
+"""Ends the alarms that only a person can. The tickerplant and log recovery have some."""
+
+
+# The tickerplant, for the processes that find each other through it
+
+
+class RegistryEntry(Struct, frozen=True):
+    name: str
+    template: str
+    service_class: str
+    address_text: str = field(name="address")
+    is_up: bool = True
+
+    @property
+    def address(self) -> Address:
+        return parse_address(self.address_text)
+
+
+REGISTER: Call[RegistryEntry, None] = Call(".retick.register", RegistryEntry)
+SERVICES: Call[None, list[RegistryEntry]] = Call(".retick.services", gives=list[RegistryEntry])
+
+
+# The tickerplant, for publishers and subscribers
+
+
+class Subscribe(Struct, frozen=True):
+    request: Request
+    wiped: list[str] = []
+    """Tables that get base data afresh, whatever was received or committed."""
+    version: Annotated[int, Meta(le=2)] = 2
+
+
+class Subscribed(Struct, frozen=True):
+    tp: TickerplantInfo
+    position: Position
+    rewinds: Sequences
+    """The tables that have lost rows which the subscriber had, and where each goes on from."""
+    base_tables: list[str]
+    outline: Outline | None
+
+
+DESCRIBE: Call[None, TickerplantInfo] = Call(".retick.describe", gives=TickerplantInfo)
+FLUSH: Call[None, int] = Call(".retick.flush", gives=int)
+"""Waits until all that was sent is synced, and counts the updates refused since the last flush."""
+SUBSCRIBE: Call[Subscribe, Subscribed] = Call(".retick.subscribe", Subscribe, Subscribed)
+COMMIT: Call[Sequences, None] = Call(".retick.commit", Sequences)
+"""Moves the connection's session on."""
+OUTLINE: Call[datetime.date, Outline] = Call(".retick.outline", datetime.date, Outline)
+"""What has been logged from a date on. The open day is always included."""
+SAVED: Call[TablesByDay, None] = Call(".retick.saved", TablesByDay)
+"""An RDB has dropped these tables, so one that starts need not replay them."""
+
+
+# What a tickerplant pushes to a subscriber, besides rows. See `stream`.
+
+
+class Synced(Struct, frozen=True, tag_field="event", tag="checkpoint"):
+    """The rows below these numbers are on stable storage."""
+
+    synced: Sequences
+
+
+class Heartbeat(Struct, frozen=True, tag_field="event", tag="idle"):
+    synced: Sequences
+
+
+class Goodbye(Struct, frozen=True, tag_field="event", tag="exit"):
+    synced: Sequences
+
+
+class Skipped(Struct, frozen=True, tag_field="event", tag="lost"):
+    """These tables' rows will not be sent, up to these numbers."""
+
+    ends: Sequences
+
+
+class Failed(Struct, frozen=True, tag_field="event", tag="error"):
+    """The subscription has ended."""
+
+    reason: str
+
+
+Notice: TypeAlias = (
+    Synced | Heartbeat | Goodbye | Skipped | Failed | CaughtUp | BaseStart | BaseEnd | Roll | DayEnd
+)
+
+
+class LoggedRows(Struct, frozen=True):
+    """Goes with rows that were logged under an earlier schema."""
+
+    schema: TableSchema
+    start: int
+    end: int
+    day: datetime.date
+
+
+# The tickerplant, for operators
+
+
+class Rolled(Struct, frozen=True):
+    log: str
+
+
+class DayEnded(Struct, frozen=True):
+    """Both dates are spelled as in q."""
+
+    ended: str
+    day: str
+
+
+class Promoted(Struct, frozen=True):
+    sequences: Sequences
+    primary_was_up: bool
+
+
+ROLL: Call[None, Rolled] = Call(".retick.roll", gives=Rolled)
+END_DAY: Call[bool | None, DayEnded] = Call(".retick.eod", bool | None, DayEnded)
+"""With true, it ends even a day that has not begun by the clock."""
+PROMOTE: Call[None, Promoted] = Call(".retick.promote", gives=Promoted)
+
+
+# The tickerplant, for its hot spare
+
+
+class Seed(Struct, frozen=True):
+    """Where a tickerplant that follows another begins. `snapshots` are the keyed tables' files."""
+
+    day: datetime.date
+    starts: Sequences = {}
+    snapshots: dict[str, bytes] = {}
+
+
+class PrimaryState(Struct, frozen=True):
+    """What a spare needs besides rows, so that the primary's subscribers can resume on it."""
+
+    epochs: list[tuple[str, Sequences]]
+    sessions: dict[str, Sequences]
+    unsaved: TablesByDay
+    day: datetime.date
+
+
+SEED: Call[None, Seed] = Call(".retick.seed", gives=Seed)
+LINEAGE: Call[None, PrimaryState] = Call(".retick.lineage", gives=PrimaryState)
+
+
+# The RDB, the intraday HDB and the HDB
+
+
+class Trimmed(Struct, frozen=True):
+    trimmed_rows: int
+    kept: list[str]
+    """Why the other rows stay."""
+
+
+COVERAGE: Call[str | None, Coverage | None] = Call(".retick.holdings", str | None, Coverage | None)
+"""Takes the version of the coverage that the caller has, if any, and gives None if that is still current."""
+QUERY = ".retick.query"
+"""Takes a JSON list of `Part` and a query, and answers from exactly those rows."""
+RELOAD: Call[None, Coverage] = Call(".retick.reload", gives=Coverage)
+PREPARE: Call[None, Coverage] = Call(".retick.prepare", gives=Coverage)
+"""The slow half of a reload, which changes no answer until `SWITCH`."""
+SWITCH: Call[None, None] = Call(".retick.switch")
+TRIM: Call[list[SavedPart], Trimmed] = Call(".retick.trim", list[SavedPart], Trimmed)
+"""Tells an RDB what other databases serve, which it may then drop."""
+ACCEPTED: Call[list[AcceptedLoss], None] = Call(".retick.accepted", list[AcceptedLoss])
+"""Tells an RDB which lost rows someone has agreed to do without."""
+
+
+# The gateway
+
+OFFLINE = ".retick.offline"
+"""Takes a holder's name and a lease in seconds. Calling it again renews the lease."""
+ONLINE = ".retick.online"
+"""Takes the holder's name."""
+
+
+# The log streamer. A log's name is its path inside the folder, as `LOG_LIST` gives it.
+
+LOG_LIST: Call[None, list[str]] = Call(".retick.log.list", gives=list[str])
+LOG_STAT = ".retick.log.stat"
+"""`[name]` gives `(size in bytes; identity)`, as longs. A file that has been replaced has a new identity."""
+LOG_READ = ".retick.log.read"
+"""`[name;identity;offset;size]` gives `(bytes; checksum)`. Fewer bytes come only at the end of the log."""
+LOG_SIDECAR = ".retick.log.sidecar"
+"""`[name]` gives `(bytes; checksum)`, or `::` if the log has no sidecar."""
