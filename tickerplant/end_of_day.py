@@ -33,6 +33,7 @@ _CLOCK_CHECK_S = 0.25
 class EndOfDay:
     def __init__(self, core: TickerplantCore, commit_loop: CommitLoop, fanout: Fanout) -> None:
         self._core, self._commit_loop, self._fanout = core, commit_loop, fanout
+        self._started_ns = core.clock.now_ns()
         self._due_ns = core.due_ns()
 
     def mount(self, calls: Calls) -> None:
@@ -55,7 +56,7 @@ class EndOfDay:
 
     async def watch_clock(self) -> None:
         """The wall clock may jump, so no wait is longer than a moment."""
-        now_ns = 0
+        now_ns = self._started_ns
         while True:
             before_ns, now_ns = now_ns, self._core.clock.now_ns()
             if now_ns < before_ns:

@@ -26,6 +26,7 @@ from tickcore.ipc.client import Client
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Table, long, symbol, symbols
 from tickcore.system.clock import SETTLE_S, SteadyClock
+from tickerplant.end_of_day import EndOfDay
 
 HOURLY = {"intraday_tables": ["trade"]}
 
@@ -215,8 +216,13 @@ def test_a_clock_is_believed_only_once_its_step_has_lasted():
     assert clock.now_ns() == wall.wall_ns
 
 
-def test_intervals_go_on_after_the_clock_is_put_back(tmp_path):
-    clock = FakeClock("2024-01-02T20:00:00Z")
+@pytest.mark.parametrize("while_starting", [False, True])
+def test_intervals_go_on_after_the_clock_is_put_back(tmp_path, monkeypatch, while_starting):
+    clock, watch_clock = FakeClock("2024-01-02T20:00:00Z"), EndOfDay.watch_clock
+    if while_starting:
+        monkeypatch.setattr(
+            EndOfDay, "watch_clock", lambda self: clock.set("2024-01-02T09:00:00Z") or watch_clock(self)
+        )
     with tickerplant_thread(tmp_path, clock=clock, **HOURLY) as tp:
         clock.set("2024-01-02T09:00:00Z")
 
