@@ -11,9 +11,10 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from enum import StrEnum
 from typing import Any
+
+from msgspec.structs import replace
 
 from rdb.days import Day, DayState, DayView, LiveTable
 from rdb.tables import RdbTable

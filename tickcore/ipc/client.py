@@ -1,18 +1,22 @@
 """A blocking IPC client. One thread uses it; any thread may close it."""
 
+from __future__ import annotations
+
 import socket
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from tickcore.errors import DataError, PeerError
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
 from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
 from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame
-from tickcore.ipc.json_calls import A, Call, R
 from tickcore.q.values import Value
 from tickcore.system.fs import Bytes
+
+if TYPE_CHECKING:
+    from tickcore.ipc.json_calls import A, Call, R
 
 _READ_BYTES = 1 << 20
 
@@ -44,6 +48,8 @@ class Client:
     def call_json(self, call: Call[Any, Any] | str, argument: object = None) -> Any:
         """Given only a call's name, it gives the reply as plain JSON, unchecked."""
         if isinstance(call, str):
+            from tickcore.ipc.json_calls import Call  # `retick query` starts sooner without msgspec.
+
             call = Call(call, Any, Any)
         return call.read_reply(self.request(call.request(argument)))
 

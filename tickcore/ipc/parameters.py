@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, SecretStr, model_validator
 
 from tickcore.config.parameters import FilePath, Parameters, listed
 from tickcore.errors import UsageError
@@ -44,6 +44,9 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class ClientParameters(Parameters):
+    # A validator takes milliseconds to build, and a process uses only that of its own subclass.
+    model_config = ConfigDict(defer_build=True)
+
     tickerplant: AddressField | None = Field(
         default=None,
         description="The tickerplant's address. Processes register there, and find each other by name.",

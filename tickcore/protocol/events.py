@@ -71,8 +71,7 @@ class Request:
                 raise ValueError(f"start must be a date, or one of {', '.join(NAMED_STARTS)}") from None
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(Struct, frozen=True):
     """Which rows a tickerplant has logged. `days` has the first numbers of its latest days, oldest first."""
 
     role: Role
@@ -80,7 +79,7 @@ class Outline:
     lineage: Lineage
     days: dict[datetime.date, Sequences]
     ends: Sequences
-    unsaved: dict[datetime.date, list[str]] = field(default_factory=dict)
+    unsaved: dict[datetime.date, list[str]] = {}
     """By ended day, the tables whose rows no RDB has yet reported as saved."""
 
     def __post_init__(self) -> None:
@@ -95,8 +94,7 @@ class Outline:
         return spans_by_day(self.lineage, self.days, self.ends, table)
 
 
-@dataclass(frozen=True)
-class TickerplantInfo:
+class TickerplantInfo(Struct, frozen=True):
     """What a tickerplant says of itself. `days` has the first sequence numbers of each day with logs."""
 
     name: str
@@ -107,10 +105,10 @@ class TickerplantInfo:
     project: str = ""
     epoch: str = ""
     interval: int = 0
-    sequences: Sequences = field(default_factory=dict)
-    synced: Sequences = field(default_factory=dict)
+    sequences: Sequences = {}
+    synced: Sequences = {}
     interval_tables: tuple[str, ...] = ()
-    days: dict[datetime.date, Sequences] = field(default_factory=dict)
+    days: dict[datetime.date, Sequences] = {}
 
     def check_project(self, project: str | None) -> None:
         if project not in (None, f"{self.workspace}/{self.project}"):

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import pairwise, product
 from typing import Generic, TypeAlias, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tickcore.errors import DataError
@@ -38,8 +38,7 @@ Route: TypeAlias = list[tuple[K, Part]]
 _ONE_DAY = datetime.timedelta(days=1)
 
 
-@dataclass
-class _Copy(Generic[K]):
+class _Copy(Struct, Generic[K]):
     """What one process holds of a table's date."""
 
     key: K
@@ -82,13 +81,12 @@ class _Copy(Generic[K]):
         return [(self.key, part) for part in self.parts]
 
 
-@dataclass
-class _Day(Generic[K]):
+class _Day(Struct, Generic[K]):
     """What the tiers offer of one table on one date."""
 
     date: datetime.date
-    saved: list[_Copy[K]] = field(default_factory=list)
-    live: list[_Copy[K]] = field(default_factory=list)
+    saved: list[_Copy[K]] = []
+    live: list[_Copy[K]] = []
     is_in_hdb: bool = False
 
     @property

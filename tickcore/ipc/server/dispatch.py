@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
+
+from msgspec import Struct
 
 from tickcore.errors import AccessError, QError
 from tickcore.ipc.auth.users import Right
@@ -26,8 +27,7 @@ _SHOWN_CHARACTERS = 60
 _MAX_CALL_ITEMS = 9
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     name: str
     right: Right
     handler: Handler
