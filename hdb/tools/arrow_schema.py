@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from hdb.read.by_sym import dates_of
-from tickcore.arrow import arrow_schema, encoded_array, labelled_array, to_arrow
 from tickcore.arrow.forms import ENCODED, TYPE_KEY
+from tickcore.arrow.outgoing import arrow_schema, encoded_array, labelled_array, to_arrow
 from tickcore.arrow.threads import for_each_column
 from tickcore.errors import DataError
 from tickcore.q.qtypes import QType

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from logrecovery.replay.selection import Selection
 from logrecovery.sort.symbols import Interner
-from tickcore.arrow import from_arrow, to_arrow
+from tickcore.arrow.incoming import from_arrow
+from tickcore.arrow.outgoing import to_arrow
 from tickcore.coerce.updates import Columns
 from tickcore.errors import DataError, RetickError
 from tickcore.log.decode.blocks import Block

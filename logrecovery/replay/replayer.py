@@ -110,7 +110,7 @@ class Replayer:
             functions=parameters.update_function_list,
             adopt=self._selection.adopts,
             block_rows=HOOK_BATCH_ROWS if analytics.update else _block_rows(parameters),
-            aside=self._quarantine,
+            quarantine=self._quarantine,
         )
         self._hook: Hook | None = None
         if analytics.update:

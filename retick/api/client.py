@@ -15,8 +15,9 @@ from typing import Any, Self, cast
 import pyarrow as pa
 
 from retick.api.convert import to_python
-from tickcore.arrow import from_arrow, to_arrow
 from tickcore.arrow.from_python import table_from_python
+from tickcore.arrow.incoming import from_arrow
+from tickcore.arrow.outgoing import to_arrow
 from tickcore.client.publisher import Publisher
 from tickcore.client.subscriber import Subscriber
 from tickcore.errors import DataError, PeerError, UsageError

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from hdb.tools.arrow_schema import with_nullable_integers
-from tickcore.arrow import column_to_arrow, from_arrow, to_arrow
+from tickcore.arrow.incoming import from_arrow
+from tickcore.arrow.outgoing import column_to_arrow, to_arrow
 from tickcore.arrow.threads import for_each_column
 from tickcore.errors import import_extra
 from tickcore.ipc.frames import MessageKind, frame

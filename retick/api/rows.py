@@ -8,7 +8,7 @@ import numpy as np
 
 from hdb.tools.arrow_schema import ArrowForm
 from retick.api.arguments import TimeWindow
-from tickcore.arrow import arrow_schema
+from tickcore.arrow.outgoing import arrow_schema
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import ColumnSchema, TableSchema
 from tickcore.q.values import Table, Vector

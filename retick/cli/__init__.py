@@ -5,6 +5,6 @@ message and an exit code. A subcommand only reads its flags, calls the package t
 the result; its docstring is its help. To keep start-up short, its module is imported only when it is needed,
 and it imports that package inside the function.
 
-`options` and `names` read the flags that several commands share, and `esp_common` those of the ESP tools.
+`options` reads the flags that several commands share, and `esp_common` those of the ESP tools.
 `output` prints a result as text or JSON, and `render` prints a query's.
 """

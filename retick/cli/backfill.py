@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.names import chosen_names
-from retick.cli.options import AsJson, Functions
+from retick.cli.options import AsJson, Functions, chosen_names
 
 
 def backfill(

@@ -20,7 +20,7 @@ from retick.cli.esp_common import (
     server_of,
     stop_requested,
 )
-from retick.cli.names import split_names
+from retick.cli.options import split_names
 from tickcore.errors import ExitCode, UsageError
 
 _MAX_BUFFER_ROWS = 32 * 1024

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from retick.cli.names import chosen_names
-from retick.cli.options import AsJson
+from retick.cli.options import AsJson, chosen_names
 from retick.cli.output import print_result
 
 app = typer.Typer(help="Check, show or export a database or an intraday directory, or accept a loss in it.")

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retick.cli.names import split_names
-from retick.cli.options import AsJson, Functions
+from retick.cli.options import AsJson, Functions, split_names
 from retick.cli.output import print_result
 from tickcore.errors import DataError, ExitCode, QError, UsageError
 

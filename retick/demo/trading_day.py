@@ -22,9 +22,9 @@ from tickcore.ipc.address import LOOPBACK, Address
 from tickcore.ipc.client import Client
 from tickcore.log.names import daily_name
 from tickcore.log.write.writer import PlainLogWriter
+from tickcore.protocol.messages import END_DAY, ROLL, STATUS
 from tickcore.q.qtypes import DAY_NS, date_name, to_q_date
 from tickcore.q.values import Atom, Table, string
-from tickcore.service.process import STATUS
 from tickcore.system.clock import SYSTEM_CLOCK
 from tickcore.system.fs import DISK
 from tickcore.text.display import render
@@ -124,7 +124,7 @@ class _LiveDay:
     def play(self, hour: int) -> None:
         """Each hour but the first begins with a roll, and its last line shows the hour before it saved."""
         if hour != HOURS[0]:
-            self._clients["tp"].call_json(".retick.roll")
+            self._clients["tp"].call_json(ROLL)
         for part in range(BATCHES_AN_HOUR):
             self._show(f"{hour:02}:{60 * part // BATCHES_AN_HOUR:02} publishing", advance=1)
             for name, rows in _ticks(self._market, self._day, hour, part).items():
@@ -134,7 +134,7 @@ class _LiveDay:
         self._print_tiers(f"{hour + 1:02}:00")
 
     def end(self) -> None:
-        self._clients["tp"].call_json(".retick.eod")
+        self._clients["tp"].call_json(END_DAY)
         self._await("End of day: joining into the HDB", self._has_joined)
         self._print_tiers("end of day")
 

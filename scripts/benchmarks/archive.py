@@ -14,7 +14,7 @@ from tests.support.tickerplant import RunningTickerplant, tickerplant_process
 from tests.support.warehouse import Warehouse, duckdb_warehouse, postgres_warehouse
 from tickcore.q.qtypes import DAY_NS
 from tickcore.text.schema_file import format_schema
-from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.cells import LineFormatter
 from tickesp.iqloader.layout import Abilities, fields_of
 from tickesp.iqloader.lines import Delimiters
 from tickesp.iqloader.targets.duck import DuckDB
@@ -47,9 +47,9 @@ def _publish(tp: RunningTickerplant, stream: str, row_count: int, ready: dict[Pa
         rows = market.quotes(count, start_ns + first * 10**6, start_ns + (first + count) * 10**6)
         tp.publish(rows, stream)
         for path, abilities in ready.items():
-            speller = Speller(abilities, Delimiters("|"), None)
+            formatter = LineFormatter(abilities, Delimiters("|"), None)
             with path.open("ab") as file:
-                file.write(speller.lines(rows, fields_of(QUOTE, abilities, False, True))[0].data)
+                file.write(formatter.lines(rows, fields_of(QUOTE, abilities, False, True))[0].data)
 
 
 def _archive_s(bench: Bench, tp: RunningTickerplant, warehouse: Warehouse, stream: str) -> float:

@@ -13,8 +13,8 @@ from scripts.benchmarks.harness import Bench
 from tickcore.client.publisher import Publisher
 from tickcore.ipc.address import LOOPBACK, Address
 from tickcore.ipc.client import Client
+from tickcore.protocol.messages import STATUS
 from tickcore.q.values import string
-from tickcore.service.process import STATUS
 
 HOUR_COUNT = 4
 SYM_COUNT = 5_000

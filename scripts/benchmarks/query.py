@@ -23,7 +23,7 @@ from hdb.write.store import Store
 from retick.demo.market import Market
 from scripts.benchmarks.harness import Bench
 from tests.support.databases import write_table
-from tickcore.arrow import to_arrow
+from tickcore.arrow.outgoing import to_arrow
 from tickcore.q.qtypes import DAY_NS, date_name, to_q_date
 from tickcore.q.values import Column, Symbols, Table, Vector
 from tickquery.builtins.sort_keys import sort_key

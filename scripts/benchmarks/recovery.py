@@ -73,7 +73,7 @@ def _best(bench: Bench, command: list[object], output: Path) -> Usage:
 def _duckdb_sort_s(bench: Bench, tables: list[Table]) -> float:
     import pyarrow.parquet as parquet
 
-    from tickcore.arrow import to_arrow
+    from tickcore.arrow.outgoing import to_arrow
 
     source, target = bench.folder / "quotes.parquet", bench.folder / "sorted.parquet"
     with parquet.ParquetWriter(source, to_arrow(tables[0]).schema) as writer:

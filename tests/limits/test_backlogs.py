@@ -35,18 +35,18 @@ from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
 from tickcore.log.records import HEADER, update_record
 from tickcore.protocol.events import BaseEnd, Connected, DayEnd, Request
+from tickcore.protocol.messages import LOG_READ
 from tickcore.protocol.opcodes import Publication
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Table, long, string, vector
 from tickcore.system.fs import DISK
 from tickerplant.keyed.window import KeyedWindow
-from tickerplant.logstreamer.process import READ
 from tickerplant.pubsub import torq
 from tickerplant.pubsub.subscriber import KdbTickLink, RetickLink, SubscriberKind
 from tickesp.iqloader import collector
 from tickesp.iqloader.archiver import Archiver
-from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.cells import LineFormatter
 from tickesp.iqloader.layout import ArchiveLayout, Destination, fields_of
 from tickesp.iqloader.options import Options
 from tickesp.iqloader.spool import Spool
@@ -116,9 +116,9 @@ def test_a_log_streamer_gives_at_most_4_mib_at_a_time(tmp_path):
     site = SimpleNamespace(folder=tmp_path, logs=tmp_path)
     with streaming(site) as address, Client(address, Login("reader", "hunter2")) as client:
         place = string(log.name), long(log.stat().st_ino), long(0)
-        assert client.call(READ, *place, long(4 << 20))
+        assert client.call(LOG_READ, *place, long(4 << 20))
         with pytest.raises(QError, match="at most 4194304"):
-            client.call(READ, *place, long((4 << 20) + 1))
+            client.call(LOG_READ, *place, long((4 << 20) + 1))
 
 
 def test_the_seventeenth_query_waits_its_turn():
@@ -208,10 +208,10 @@ def test_a_load_whose_files_reach_256_mib_is_committed_early(tmp_path):
         return Table({"note": column_of([string("x" * (size_bytes - 1))])})
 
     options, loads = Options(buffer_rows=1), []
-    speller = Speller(DuckDB.abilities, options.delimiters, None)
+    formatter = LineFormatter(DuckDB.abilities, options.delimiters, None)
     layout = ArchiveLayout(Destination("t"), fields_of(table("t", note=" "), DuckDB.abilities, True, True))
     with closing(Spool(tmp_path / "spool", Mortal())) as spool:
-        gathered = collector.Collector({}, spool, speller, options, 1000, loads.append)
+        gathered = collector.Collector({}, spool, formatter, options, 1000, loads.append)
         gathered.layouts["t"], gathered.modes["t"] = layout, collector.STREAM
         for end, rows in enumerate([*[line(1 << 20)] * 255, line((1 << 20) - 2), line(2), line(2)], 1):
             gathered.add("t", rows, end)

@@ -28,7 +28,7 @@ from tickcore.q.kxzipped import Algorithm, ZippedFile
 from tickcore.q.qtypes import BY_LETTER, DAY_NS, EPOCH_UNIX_NS, QType, to_q_date
 from tickcore.q.values import Dictionary, Mixed, Table, long, string, vector
 from tickcore.text.schema_file import read_schema
-from tickesp.iqloader.cells import Speller
+from tickesp.iqloader.cells import LineFormatter
 from tickesp.iqloader.layout import fields_of
 from tickesp.iqloader.lines import Delimiters
 from tickesp.iqloader.targets.duck import DuckDB
@@ -128,7 +128,7 @@ def test_a_name_of_over_200_characters_is_refused(tmp_path):
 def test_a_header_under_too_many_titles_is_taken_for_a_record():
     def rejected(title_count):
         text = "Title\n" * title_count + "time,sym,price,size\n" + "09:30,A,1.5,1\n" * 60
-        return [fault.place for fault in Text(text, stream="trade").as_delimited().faults]
+        return [bad.place for bad in Text(text, stream="trade").as_delimited().bad_records]
 
     assert (rejected(49), rejected(50)) == ([], [51])
 
@@ -138,14 +138,14 @@ def test_a_line_of_over_10000_fields_is_rejected():
         line = "09:30,A,1.5,1" + "," * (field_count - 4)
         return Text(f"time,sym,price,size\n{line}\n", stream="trade", delimiter=",").as_delimited()
 
-    [fault] = batch(10_001).faults
-    assert "10001 fields" in fault.cause
+    [bad] = batch(10_001).bad_records
+    assert "10001 fields" in bad.cause
 
 
 def test_a_date_outside_the_years_1_to_9999_is_rejected():
     text = "day,size\n0001-01-01,1\n9999-12-31,2\n0000-12-31,3\n10000-01-01,4\n"
     batch = Text(text, {"t": table("t", day="d", size="j")}, "t").as_delimited()
-    assert [fault.place for fault in batch.faults] == [4, 5]
+    assert [bad.place for bad in batch.bad_records] == [4, 5]
 
 
 def test_a_date_that_is_in_two_segments_is_not_written_to(tmp_path):
@@ -251,10 +251,10 @@ def test_a_timestamp_after_2262_does_not_reach_arrow():
     ids=["9999", "1", "2262"],
 )
 def test_the_loader_stores_a_date_out_of_range_as_an_infinity(letter, last, step, text):
-    speller = Speller(DuckDB.abilities, Delimiters(), None)
+    formatter = LineFormatter(DuckDB.abilities, Delimiters(), None)
     fields = fields_of(table("t", day=letter), DuckDB.abilities, True, True)
-    lines, _ = speller.lines(Table({"day": vector(BY_LETTER[letter], [last, last + step])}), fields)
-    assert (bytes(lines), speller.altered) == (text, {"day": 1})
+    lines, _ = formatter.lines(Table({"day": vector(BY_LETTER[letter], [last, last + step])}), fields)
+    assert (bytes(lines), formatter.altered) == (text, {"day": 1})
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_a_comment_left_open_for_over_16_mib_is_refused():
 def test_a_quote_left_open_for_over_16_mib_costs_one_line(end):
     line = "book,i,B,2,".ljust(1023, "y") + end
     batch = Text(f'book,i,A,1,x{end}book,i,A,1,"x{end}' + line * 16_384, chunk_bytes=4 << 20).as_delimited()
-    assert (len(batch), [fault.place for fault in batch.faults]) == (16_385, [2])
+    assert (len(batch), [bad.place for bad in batch.bad_records]) == (16_385, [2])
 
 
 def test_a_pipe_gives_a_long_record_a_mib_at_a_time(tmp_path):
@@ -298,4 +298,4 @@ def test_a_time_of_over_80_bytes_is_rejected():
     times = ["2024-01-02T09:30:00.".ljust(size_bytes, "0") for size_bytes in (80, 81)]
     text = "time,size\n" + "".join(f"{time},1\n" for time in times)
     batch = Text(text, {"t": table("t", time="p", size="j")}, "t").as_delimited()
-    assert [fault.place for fault in batch.faults] == [3]
+    assert [bad.place for bad in batch.bad_records] == [3]

@@ -33,19 +33,19 @@ from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import FrameReader, MessageKind, call_of, frame, header
 from tickcore.ipc.server import listener
+from tickcore.protocol.messages import OFFLINE, REGISTER, RegistryEntry
 from tickcore.q import wire
 from tickcore.q.qtypes import QType
 from tickcore.q.values import NIL, Table, long, string, symbol, vector
-from tickcore.service.registry import REGISTER, Registry
+from tickcore.service.registry import Registry
 from tickcore.system.fs import DISK
 from tickerplant.logs.state_file import StateFile
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.pubsub.sessions import Sessions
-from tickquery.gateway.calls import OFFLINE
 from tickquery.gateway.leases import Leases
 from tickquery.gateway.parameters import GatewayParameters
 from tickquery.gateway.process import Gateway
-from tickquery.gateway.routing import CutError
+from tickquery.gateway.routing import NoRouteError
 from tickquery.server.runner import QueryParameters
 
 pytestmark = pytest.mark.usefixtures("memory_cap")
@@ -186,7 +186,7 @@ def test_the_registry_takes_10000_names_of_300_characters():
     Registry().mount(SimpleNamespace(add_json=lambda name, _, handler: handlers.update({name: handler})))
 
     def register(name):
-        entry = {"name": name, "template": "", "service_class": "", "address": ":1", "is_up": True}
+        entry = RegistryEntry(name, "", "", ":1")
         handlers[REGISTER](None, entry)
 
     for number in range(10_000):
@@ -351,7 +351,7 @@ def test_a_query_fails_after_four_cuts(gateway, monkeypatch):
 
     def never_whole(*_):
         cuts.append(None)
-        raise CutError(f"cut {len(cuts)} has a gap")
+        raise NoRouteError(f"cut {len(cuts)} has a gap")
 
     monkeypatch.setattr(Gateway, "_attempt", never_whole)
     with pytest.raises(QError, match="cut 4 has a gap"):

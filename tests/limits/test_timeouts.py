@@ -276,8 +276,8 @@ def test_a_scheduler_that_gets_no_worker_is_given_up_on(monkeypatch):
 
 @pytest.mark.parametrize(("own_s", "query_s"), [(BRIEF_S, 60), (10, 2 * BRIEF_S)])
 def test_a_gateway_counts_a_silent_database_as_down(silent, monkeypatch, own_s, query_s):
-    assert peers._HOLDINGS_TIMEOUT_S == 10
-    monkeypatch.setattr(peers, "_HOLDINGS_TIMEOUT_S", own_s)
+    assert peers._COVERAGE_TIMEOUT_S == 10
+    monkeypatch.setattr(peers, "_COVERAGE_TIMEOUT_S", own_s)
     peer = peers.Peer(HDB, silent, ANONYMOUS)
     with pytest.raises(PeerError):
         peer.open(Budget(Limits(query_s), FakeClock()))

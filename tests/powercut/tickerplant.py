@@ -17,7 +17,7 @@ from tests.support.tickerplant import take_until
 from tickcore.client.publisher import Publisher
 from tickcore.client.subscriber import Subscriber
 from tickcore.errors import DataError, QError
-from tickcore.ipc.frames import call_of, json_call
+from tickcore.ipc.frames import call_of
 from tickcore.log.findings import FindingKind
 from tickcore.log.names import find_gaps, find_logs, in_order
 from tickcore.log.read.reader import LogReader
@@ -26,6 +26,7 @@ from tickcore.log.records import HEADER
 from tickcore.log.sidecar import read_sidecar
 from tickcore.protocol import events
 from tickcore.protocol.events import Request
+from tickcore.protocol.messages import END_DAY
 from tickcore.q import wire
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Table, long, symbol, symbols, vector
@@ -219,7 +220,7 @@ class Scenario:
 
     def misfit_two_days(self):
         self.send_misfit()
-        self.feed.client.send(json_call(".retick.eod", True))
+        self.feed.client.send(END_DAY.request(True))
         self.send_misfit()
         self.flush()
 

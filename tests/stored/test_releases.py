@@ -95,10 +95,8 @@ NOT_KEPT = {
     "logrecovery.report",
     "retick.cli.output",
     "retick.supervisor.control",
-    "tickcore.protocol.stream",
-    "tickcore.protocol.coverage",
 }
-"""Their formats are output, messages, a cache, or the state of a running process."""
+"""Their formats are output, a cache, or the state of a running process."""
 
 UNRELEASED = {"hdb.write.accepted_losses"}
 """No release has written these yet."""

@@ -54,7 +54,7 @@ class MemorySource:
         return None
 
 
-class MemoryAside(Quarantine):
+class MemoryQuarantine(Quarantine):
     rejected = damaged = b""
 
     def keep_rejected(self, log, records):
@@ -66,8 +66,8 @@ class MemoryAside(Quarantine):
 
 def replay(log, schema=SCHEMA, **options):
     """Everything in a log: a path, a source, or records without the header."""
-    aside = MemoryAside()
-    reader = LogReader(schema, aside=aside, **options)
+    quarantine = MemoryQuarantine()
+    reader = LogReader(schema, quarantine=quarantine, **options)
     blocks = list(reader.blocks(MemorySource(HEADER + log) if isinstance(log, bytes) else log))
     tables = {
         name: concat_tables(
@@ -81,8 +81,8 @@ def replay(log, schema=SCHEMA, **options):
         sizes=None if sizes is None else sizes.data.tolist(),
         kinds=[finding.kind for finding in reader.findings],
         findings=reader.findings,
-        rejected=aside.rejected,
-        damaged=aside.damaged,
+        rejected=quarantine.rejected,
+        damaged=quarantine.damaged,
         blocks=blocks,
         reader=reader,
     )

@@ -8,7 +8,8 @@ from hypothesis import given
 
 from retick.demo.market import SCHEMA
 from tests.support.strategies import ATOM_TYPES, tables
-from tickcore.arrow import column_from_arrow, column_to_arrow, from_arrow, to_arrow
+from tickcore.arrow.incoming import column_from_arrow, from_arrow
+from tickcore.arrow.outgoing import column_to_arrow, to_arrow
 from tickcore.errors import DataError
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Mixed, Table, vector

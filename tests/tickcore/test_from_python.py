@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 from tests.support.logs import table_schema
-from tickcore.arrow import from_arrow
 from tickcore.arrow.from_python import table_from_python
+from tickcore.arrow.incoming import from_arrow
 from tickcore.errors import DataError
 from tickcore.text.constants import evaluate
 

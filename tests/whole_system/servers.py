@@ -18,7 +18,7 @@ from tests.support.tiers import TierClient, saved_thread
 from tickcore.errors import RetickError
 from tickcore.ipc.address import Address
 from tickcore.protocol import events
-from tickcore.protocol.stream import OUTLINE
+from tickcore.protocol.messages import OUTLINE
 from tickcore.system import clock
 from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
@@ -192,7 +192,7 @@ class Servers:
         """False if it has stopped, as it does when it can follow the primary only from a new folder."""
 
         def place(name):
-            ends, status = self.clients[name].call_json(OUTLINE, "9999-12-31")["ends"], self.status(name)
+            ends, status = self.clients[name].call_json(OUTLINE, "9999-12-31").ends, self.status(name)
             return +Counter(ends), status["day"], self.interval_tables and status["interval"], status["epoch"]
 
         def is_in_step():

@@ -29,7 +29,8 @@ from tickcore.errors import PeerError, QError
 from tickcore.ipc.address import Address
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
-from tickcore.protocol.coverage import HOLDINGS, Coverage
+from tickcore.protocol.coverage import Coverage
+from tickcore.protocol.messages import COVERAGE
 
 HOURS = int(os.environ.get("RETICK_PROOF_HOURS", "3"))
 SEED = int(os.environ.get("RETICK_PROOF_SEED", "1"))
@@ -76,7 +77,7 @@ class Ambush:
         self._processes = processes
         self.service = toy_service()
         self.service.calls.add("\\l .", Right.NONE, self._spring)
-        self.service.calls.add_json(HOLDINGS, Right.NONE, lambda _: Coverage("hdb", "0", {}, ()).to_json())
+        self.service.calls.add_json(COVERAGE, Right.NONE, lambda *_: Coverage("hdb", "0", {}, ()))
 
     def _spring(self, _):
         with suppress(queue.Empty):

@@ -20,7 +20,7 @@ from retick.supervisor.redate import redate
 from tests.support.tickerplant import logged
 from tests.whole_system.model import TYPES, Row, compare, have_unlike_types, made_up, schema_text, table_of
 from tests.whole_system.servers import Servers
-from tickcore.arrow import from_arrow
+from tickcore.arrow.incoming import from_arrow
 from tickcore.client.publisher import Publisher
 from tickcore.errors import RetickError, UsageError
 from tickcore.log.names import parse_name

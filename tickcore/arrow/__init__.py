@@ -7,18 +7,3 @@ Read `forms` first, for the Arrow type of each q type. `outgoing` converts to Ar
 and raises rather than lose data. `from_python` first gathers frames, dictionaries and rows into an Arrow
 table. Conversions keep no state, so `threads` may run them on several columns at once.
 """
-
-from tickcore.arrow.forms import ARROW_TYPES
-from tickcore.arrow.incoming import column_from_arrow, from_arrow
-from tickcore.arrow.outgoing import arrow_schema, column_to_arrow, encoded_array, labelled_array, to_arrow
-
-__all__ = [
-    "ARROW_TYPES",
-    "arrow_schema",
-    "column_from_arrow",
-    "column_to_arrow",
-    "encoded_array",
-    "from_arrow",
-    "labelled_array",
-    "to_arrow",
-]

@@ -42,7 +42,7 @@ cdef class Coercer(TableBuffers):
     cdef Py_ssize_t last_value  # Where the value that ends the data begins.
     cdef Rejection rejection
 
-    cdef Py_ssize_t fit(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil
+    cdef Py_ssize_t coerce(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil
 
     cdef Py_ssize_t refuse(self, Py_ssize_t reason, int column, int found) noexcept nogil
     cdef Py_ssize_t coerce_any(

@@ -23,7 +23,7 @@ from tickcore.coerce._table_buffers cimport MAX_COLUMNS
 
 REASONS = {
     WRONG_TYPE: "type", LOSSY: "lossy", UNEQUAL_LENGTHS: "length", UNSTORABLE: "unstorable",
-    NOT_ROWS: "shape", TOO_MANY_COLUMNS: "too many", UNKNOWN_COLUMN: "unknown",
+    NOT_ROWS: "form", TOO_MANY_COLUMNS: "too many", UNKNOWN_COLUMN: "unknown",
     REPEATED_COLUMN: "repeated", DROPPED_COLUMN: "dropped", TOO_LARGE: "too large",
 }
 
@@ -101,7 +101,7 @@ cdef inline bint is_surely_column(ColumnBuffer* column, int qtype, Py_ssize_t le
 cdef class Coercer(TableBuffers):
     """One thread at a time."""
 
-    cdef Py_ssize_t fit(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
+    cdef Py_ssize_t coerce(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
         """Append the data at `at` and return the offset past it, or a negative status and append nothing."""
         cdef TableBuffer* table = self.tables + index
         cdef Py_ssize_t after = REJECTED
@@ -343,12 +343,12 @@ cdef class Coercer(TableBuffers):
         """From now on, give this time to updates that leave out a leading time column."""
         self.stamping, self.timestamp_ns, self.timespan_ns = True, timestamp_ns, timespan_ns
 
-    def fit_bytes(self, int index, const uint8_t[::1] data not None, size_t offset):
+    def coerce_bytes(self, int index, const uint8_t[::1] data not None, size_t offset):
         self.table_at(index)
-        cdef Py_ssize_t after = self.fit(index, &data[0], min(offset, <size_t>len(data)), len(data))
+        cdef Py_ssize_t after = self.coerce(index, &data[0], min(offset, <size_t>len(data)), len(data))
         if after == NO_MEMORY:
             raise MemoryError
         return after
 
-    def last_misfit(self):
+    def last_rejection(self):
         return (<char*>&self.rejection)[:sizeof(Rejection)]

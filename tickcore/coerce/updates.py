@@ -72,7 +72,7 @@ class TableCoercer(Coercer):
         """Append the encoded data of one update and return its row count, or raise and append nothing."""
         if table not in self._indexes:
             raise DataError(f"the schema has no table {printable(table)}")
-        if self.fit_bytes(self._indexes[table], data, offset) < 0:
+        if self.coerce_bytes(self._indexes[table], data, offset) < 0:
             raise DataError(self.explain())
         return self.row_count
 
@@ -97,7 +97,7 @@ class TableCoercer(Coercer):
 
     def explain(self) -> str:
         """Why the last update did not fit."""
-        reason, index, column, found, name = REJECTION.unpack(self.last_misfit())
+        reason, index, column, found, name = REJECTION.unpack(self.last_rejection())
         return self.describe(list(self.schema)[index], reason, column, found, name)
 
     def describe(self, table: str, reason: int, place: int, found: int, name: bytes) -> str:
@@ -109,7 +109,7 @@ class TableCoercer(Coercer):
                 return f"{table} has no column {printable(name.rstrip(bytes(1)))} in the schema"
             case "dropped":
                 return f"{table} has no column {self.layout(table)[place]} in the schema"
-            case "shape":
+            case "form":
                 return (
                     f"the update of {table} is {_describe_type(found)} that is not a row, columns or a table"
                 )

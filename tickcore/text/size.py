@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tickcore.arrow import column_to_arrow
+from tickcore.arrow.outgoing import column_to_arrow
 from tickcore.q.columns import is_null
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Column, Nested, Symbols, Vector

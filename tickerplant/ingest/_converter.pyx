@@ -68,7 +68,7 @@ cdef class Converter:
             self.coercer.set_places(index, list(range(self.coercer.tables[index].column_count)))
 
     cdef bint fit_whole(self, int index, const uint8_t* p, Py_ssize_t at, Py_ssize_t end) noexcept:
-        if self.coercer.fit(index, p, at, end) == end and not self.coercer.padded:
+        if self.coercer.coerce(index, p, at, end) == end and not self.coercer.padded:
             return True
         self.coercer.drop_last()
         return False

@@ -85,12 +85,12 @@ class RoutedTable(SplitTable):
         requests = self._requests(
             fragment, lambda dates: wanted_dates(dates, fragment.date_clauses, evaluate)
         )
-        if fragment.window is None:
+        if fragment.row_limit is None:
             return gather(map(unkey, self._session.answers(requests, at_once=True)))
-        direction, tables = -1 if fragment.window < 0 else 1, []
+        direction, tables = -1 if fragment.row_limit < 0 else 1, []
         for answer in self._session.answers(requests[::direction], at_once=False):
             tables.append(unkey(answer))
-            if sum(map(len, tables)) >= abs(fragment.window):
+            if sum(map(len, tables)) >= abs(fragment.row_limit):
                 break
         return tables[::direction]
 

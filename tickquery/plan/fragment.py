@@ -45,7 +45,7 @@ class FragmentOutput(Enum):
 
 @dataclass(frozen=True)
 class Fragment:
-    """`date_clauses` and `syms` prune. A `window` asks for so many first rows, or last if negative."""
+    """`date_clauses` and `syms` prune. A `row_limit` asks for so many first rows, or last if negative."""
 
     output: FragmentOutput
     columns: tuple[Phrase, ...]
@@ -53,7 +53,7 @@ class Fragment:
     where: tuple[Node, ...] = ()
     date_clauses: tuple[Node, ...] = ()
     syms: frozenset[bytes] | None = None
-    window: int | None = None
+    row_limit: int | None = None
 
     @property
     def outputs(self) -> list[Node]:
@@ -165,7 +165,7 @@ class _FragmentRun:
         self._nodes = [*fragment.where, *fragment.outputs]
         self._names = names_in(self._nodes)
         self._is_numbered = ROW in self._names and uses_row_numbers(self._nodes)
-        self._is_backwards = fragment.window is not None and fragment.window < 0
+        self._is_backwards = fragment.row_limit is not None and fragment.row_limit < 0
         per_row = [
             *fragment.where,
             *(() if fragment.output is FragmentOutput.PARTIAL_AGGREGATES else fragment.outputs),
@@ -174,7 +174,7 @@ class _FragmentRun:
         has_work = fragment.output is not FragmentOutput.ROWS and not (
             has_dates(source) and all(map(_is_free, fragment.outputs))
         )
-        self._works_in_blocks = bool(has_work or fragment.where or fragment.window is not None)
+        self._works_in_blocks = bool(has_work or fragment.where or fragment.row_limit is not None)
 
     def _pieces(self, source: TableSource, date: int | None) -> Iterator[Table]:
         stored = [x for x in source.schema.column_names if x in self._names]
@@ -193,7 +193,7 @@ class _FragmentRun:
             pieces = [concat_tables(whole)] if (whole := gather(pieces)) else []
         elif self._works_in_blocks:
             pieces = (block for piece in pieces for block in _sliced(piece))
-            pieces = _evened(pieces) if self._fragment.window is None or self._fragment.where else pieces
+            pieces = _evened(pieces) if self._fragment.row_limit is None or self._fragment.where else pieces
         first_row, is_dated = 0, has_dates(source)
         for piece in pieces:
             yield self._completed(_with_date(date or 0, piece, len(piece)) if is_dated else piece, first_row)
@@ -235,8 +235,8 @@ class _FragmentRun:
             if source.dates is None
             else wanted_dates(source.dates, fragment.date_clauses, self._evaluate)
         )
-        if fragment.window is not None:
-            return self._up_to_limit(source, dates, fragment.window)
+        if fragment.row_limit is not None:
+            return self._up_to_limit(source, dates, fragment.row_limit)
         blocks = (block for date in dates for block in self._blocks(source, date))
         is_worth_threads = (
             self._works_in_blocks and fragment.syms is None and not self._needs_whole_partitions
@@ -251,7 +251,7 @@ class _FragmentRun:
         if not parts:
             return self._result(self._completed(no_rows(self._source), 0))
         table = concat_tables(parts)
-        return table if self._fragment.window is None else _limited(table, self._fragment.window)
+        return table if self._fragment.row_limit is None else _limited(table, self._fragment.row_limit)
 
 
 def _is_free(node: Node) -> bool:

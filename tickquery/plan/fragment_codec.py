@@ -30,7 +30,7 @@ def fragment_message(table: TableSchema, fragment: Fragment, is_alone: bool) -> 
         [tree_of(clause) for clause in fragment.where],
         [tree_of(clause) for clause in fragment.date_clauses],
         NIL if fragment.syms is None else symbols(sorted(fragment.syms)),
-        NIL if fragment.window is None else long(fragment.window),
+        NIL if fragment.row_limit is None else long(fragment.row_limit),
         table.empty(),
         boolean(is_alone),
     ]

@@ -176,7 +176,7 @@ def _run_per_row(
     needs_every_row = query.order or query.is_distinct or query.template != "select"
     output = FragmentOutput.DISTINCT_ROWS if query.is_distinct else FragmentOutput.ROWS
     fragment = replace(
-        scan, output=output, columns=query.columns, window=None if needs_every_row else row_limit
+        scan, output=output, columns=query.columns, row_limit=None if needs_every_row else row_limit
     )
     rows = run_fragment(fragment, source, evaluate)
     if not (needs_every_row or query.limit):

@@ -19,7 +19,7 @@ from tests.fuzz.inputs import (
     small_files,
     with_choice,
 )
-from tests.support.logs import TRADE, MemoryAside, MemorySource, batches_of, columns, m, row, upd
+from tests.support.logs import TRADE, MemoryQuarantine, MemorySource, batches_of, columns, m, row, upd
 from tickcore.coerce.updates import TableCoercer
 from tickcore.ipc.frames import FrameReader, MessageKind, header
 from tickcore.log import sidecar
@@ -124,7 +124,9 @@ def signed(head, entries):
 
 def _replay(source, choice):
     syms = [b"A"] if choice & FILTERED else None
-    reader = LogReader(SCHEMA, syms=syms, adopt=bool(choice & ADOPTING), block_rows=16, aside=MemoryAside())
+    reader = LogReader(
+        SCHEMA, syms=syms, adopt=bool(choice & ADOPTING), block_rows=16, quarantine=MemoryQuarantine()
+    )
     start = {"trade": 3} if choice & RESUMED else None
     for batch in batches_of(reader, source, start):
         assert len(batch.rows) <= batch.end - batch.start

@@ -10,7 +10,7 @@ from tickquery.budget import Budget, Limits
 from tickquery.builtins.registry import FUNCTIONS
 from tickquery.engine import evaluate
 from tickquery.parse.ast import Name, Phrase
-from tickquery.plan.fragment import Fragment, Output
+from tickquery.plan.fragment import Fragment, FragmentOutput
 from tickquery.plan.fragment_codec import fragment_message
 
 MAX_BYTES = 400
@@ -118,7 +118,9 @@ def seeds(corpus):
     by_column = [f"select max {name},b:{name}+prev {name} by sym from every" for name in EVERY_TYPE.columns]
     yield from (with_choice(TEXT, text.encode()) for text in (*_examples(), *by_column))
     yield from (with_choice(COMPOSED, bytes([pick, pick, pick, 7])[: 3 + pick % 2]) for pick in range(256))
-    step = Fragment(next(iter(Output)), (Phrase("size", Name("size")),), (), (), (), frozenset([b"A"]), 2)
+    step = Fragment(
+        next(iter(FragmentOutput)), (Phrase("size", Name("size")),), (), (), (), frozenset([b"A"]), 2
+    )
     for message in (
         [Lambda("{x+y}"), long(1), long(2)],
         [

@@ -7,7 +7,7 @@ import pytest
 
 import retick
 from tests.support.databases import DAY, save_day
-from tickcore.arrow import column_to_arrow
+from tickcore.arrow.outgoing import column_to_arrow
 from tickcore.ipc.frames import MessageKind, frame
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType

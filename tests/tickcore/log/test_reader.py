@@ -153,12 +153,12 @@ def test_an_unknown_table_is_adopted_only_if_asked_and_plainly_named():
 
 
 def test_the_reject_log_replays_once_the_schema_is_right(tmp_path):
-    aside = QuarantineFolder(tmp_path / "aside")
+    quarantine = QuarantineFolder(tmp_path / "aside")
     list(
-        LogReader(SCHEMA, aside=aside).blocks(
+        LogReader(SCHEMA, quarantine=quarantine).blocks(
             MemorySource(HEADER + news("A", "x") + m(1) + m(2)[:9], "a/log")
         )
     )
-    aside.close()
-    assert [path.name for path in aside.paths] == ["log.rejects", "log.damaged"]
-    assert replay(aside.paths[0], BOTH).tables["news"]["text"] == [string("x")]
+    quarantine.close()
+    assert [path.name for path in quarantine.paths] == ["log.rejects", "log.damaged"]
+    assert replay(quarantine.paths[0], BOTH).tables["news"]["text"] == [string("x")]

@@ -149,7 +149,7 @@ cdef class Scanner:
             data = find_text(self.table_names, p, name, end, &table)
         # Coercing is also the quickest way past a record that is to be skipped.
         if table >= 0 and self.tallies[table].index >= 0:
-            after = self.coercer.fit(self.tallies[table].index, p, data, end)
+            after = self.coercer.coerce(self.tallies[table].index, p, data, end)
             if after == NO_MEMORY:
                 return NO_MEMORY
         cdef bint coerced = after >= 0
@@ -326,7 +326,7 @@ def begins_with_call(const uint8_t[::1] data not None):
     return is_call(&data[0], 0, len(data))
 
 
-def shape_of(const uint8_t[::1] data not None):
+def form_of_update(const uint8_t[::1] data not None):
     """What an encoded general list looks like, with no schema to go by."""
     cdef const uint8_t* p = &data[0]
     if skip_value(p, 0, len(data), 0) < 0 or p[0] != LIST:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from tickcore.log.decode._scan import shape_of
+from tickcore.log.decode._scan import form_of_update
 from tickcore.q import wire
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType
@@ -22,7 +22,7 @@ def _column_type(column: Value) -> QType:
 
 def updates_in(data: Value) -> Sequence[Value]:
     """The items of a list of rows or of dictionaries, and otherwise `data` alone."""
-    if isinstance(data, list) and shape_of(wire.encode(data)) in ("rows", "dictionaries"):
+    if isinstance(data, list) and form_of_update(wire.encode(data)) in ("rows", "dictionaries"):
         return data
     return [data]
 
@@ -33,7 +33,7 @@ def column_types(data: Value) -> list[QType]:
         return [data.qtype] * len(data)
     if not isinstance(data, list):
         return []
-    return list(map(_cell_type if shape_of(wire.encode(data)) == "row" else _column_type, data))
+    return list(map(_cell_type if form_of_update(wire.encode(data)) == "row" else _column_type, data))
 
 
 def named_columns(data: Value) -> tuple[ColumnSchema, ...]:

@@ -44,12 +44,12 @@ class LogReader:
         functions: Collection[str] = (),
         adopt: bool = False,
         block_rows: int = 500_000,
-        aside: Quarantine | None = None,
+        quarantine: Quarantine | None = None,
     ) -> None:
         self._decoder = Decoder(schema, tables, syms, functions, adopt)
         self._tables = tables
         self._block_rows = block_rows
-        self._quarantine = aside or Quarantine()
+        self._quarantine = quarantine or Quarantine()
         self.schema = self._decoder.coercer.schema
         self.names = self._decoder.coercer.names
         self.findings: list[Finding] = []

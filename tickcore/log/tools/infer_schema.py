@@ -111,7 +111,7 @@ def draft_schema(logs: Sequence[Path], functions: Collection[str] = ()) -> Infer
     sampler = _Sampler(described, functions)
     for _ in range(_MAX_PASSES):
         schema, sampler.samples_left = sampler.schema(), _SAMPLES_A_PASS
-        reader = LogReader(schema, functions=functions, aside=sampler)
+        reader = LogReader(schema, functions=functions, quarantine=sampler)
         for log in logs:
             for _ in reader.blocks(log):
                 pass

@@ -49,7 +49,7 @@ def _reader(
     if schema is None:
         with suppress(DataError):  # The reader reports a damaged sidecar.
             schema = schema_of([source])
-    return LogReader(schema or {}, None if schema else (), functions=functions, aside=quarantine)
+    return LogReader(schema or {}, None if schema else (), functions=functions, quarantine=quarantine)
 
 
 def _outcome(reader: LogReader, kept: list[Path]) -> Inspection:

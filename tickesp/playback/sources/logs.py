@@ -75,7 +75,7 @@ def checked_batch(parts: list[Records]) -> RecordBatch:
 def log_source(path: Path, reading: Reading, reject_path: Path, arrivals: Arrivals | None) -> Source:
     findings: list[str] = []
     quarantine = QuarantineFolder(unused_path(reject_path.with_suffix(".aside")))
-    reader = LogReader(reading.schema, block_rows=BATCH_ROWS, aside=quarantine)
+    reader = LogReader(reading.schema, block_rows=BATCH_ROWS, quarantine=quarantine)
 
     def batches() -> Iterator[RecordBatch]:
         try:
