@@ -7,7 +7,7 @@ query on a stored table goes to `plan`, which runs as much as it can beside the 
 their tables by implementing `source.TableSource`.
 
 A query never changes a stored table. It blocks the thread that calls it, and any number may run at once. Each
-has a `budget` of time and size, which it checks between operations, and `memory` keeps all of them together
-within what is free. `server` runs queries for a process's clients, and `gateway` spreads one over several
-processes.
+has a `budget` of time, which it checks between operations, and of memory, which `_allocator` charges as NumPy
+and Python take it. Only a library with an allocator of its own must be called through `Budget.outside`.
+`server` runs queries for a process's clients, and `gateway` spreads one over several processes.
 """

@@ -1,18 +1,26 @@
 """What one query may use, and how it is stopped."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tickcore.errors import LimitError
-from tickcore.q.values import Dictionary, Nested, Symbols, Table, Value, Vector
+from tickcore.q.values import Array, Dictionary, Nested, Symbols, Table, Value, Vector
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
-from tickquery.memory import CLAIMS
+from tickquery._allocator import Account
+
+R = TypeVar("R")
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH = 100
+FREE_MEMORY_FILES = (b"/proc/meminfo", b"/sys/fs/cgroup/memory.max", b"/sys/fs/cgroup/memory.stat")
 _WORKING_FACTOR = 4
+_SCAN_BYTES = 256 << 20
+"""Room for the blocks of a scan, however small its result must be."""
+
 _ITEM_BYTES = 100
 """What Python spends on one item of a general list."""
 
@@ -24,9 +32,19 @@ class Limits:
     guards_memory: bool = False
     """For a server, which must outlive any query. A notebook may use all that there is."""
 
+    max_memory_bytes: int | None = None
+    """What a query may hold at once. By default, it follows the largest result."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.max_memory_bytes or _WORKING_FACTOR * self.max_result_bytes + _SCAN_BYTES
+
 
 class Budget:
-    """One query's limits. Its time runs from now, and is checked between operations and blocks of rows."""
+    """One query's limits. Its time runs from now, and is checked between operations and blocks of rows.
+
+    Its memory is charged by the allocators, while `run` runs, so no function need say what it will take.
+    """
 
     def __init__(self, limits: Limits | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
         self.limits = limits or Limits()
@@ -34,6 +52,51 @@ class Budget:
         self._deadline_s = clock.monotonic_s() + self.limits.timeout_s
         self._is_cancelled = False
         self._interrupt: Callable[[], object] | None = None
+        self._account: Account | None = None
+
+    def run(self, work: Callable[..., R], *arguments: object) -> R:
+        """Calls `work` as this budget's query, in whichever thread or process is calling."""
+        files = FREE_MEMORY_FILES if self.limits.guards_memory else None
+        account = self._account = Account(self.limits.memory_bytes, files)
+        token = BUDGET.set(self)
+        try:
+            return account.run(work, *arguments)
+        except Exception as error:
+            # A library may report a refusal as an error of its own. Its traceback holds all that the query
+            # took, so it must not become the context of ours.
+            if not (isinstance(error, MemoryError) or account.has_refused):
+                raise
+        finally:
+            BUDGET.reset(token)
+            account.close()
+        if account.free_bytes is not None:
+            raise LimitError(
+                f"wsfull: the query needs more memory than is safe, with {account.free_bytes >> 20:,} MB "
+                "free. Ask for fewer rows or columns, or try again when fewer queries are running."
+            )
+        raise LimitError(
+            f"wsfull: the query needs more memory than it can have; its limit is "
+            f"{self.limits.memory_bytes >> 20:,} MB. Ask for fewer rows or columns, or raise the limit."
+        )
+
+    @property
+    def account(self) -> Account:
+        """That of the latest `run`. A thread that helps the query does its work through `account.run`."""
+        assert self._account
+        return self._account
+
+    def outside(self, work: Callable[[], Array], scratch_bytes: int) -> Array:
+        """Calls a library that has its own allocator. What it gives is charged until that is freed."""
+        account = self.account
+        account.charge(scratch_bytes)
+        try:
+            result = work()
+        finally:
+            account.credit(scratch_bytes)
+        if not result.flags.owndata:
+            account.charge(result.nbytes)
+            weakref.finalize(result, account.credit, result.nbytes)
+        return result
 
     @property
     def remaining_s(self) -> float:
@@ -58,6 +121,8 @@ class Budget:
     def check(self) -> None:
         if self._is_cancelled:
             raise LimitError("stop: the query was cancelled")
+        if self._account and self._account.is_overdrawn:
+            raise MemoryError
         if self.remaining_s <= 0:
             raise LimitError(
                 f"stop: the query ran past its limit of {self.limits.timeout_s:g} s. "
@@ -65,28 +130,34 @@ class Budget:
             )
 
     def check_result(self, size_bytes: int) -> None:
-        _check_size("the result is", size_bytes, self.limits.max_result_bytes)
+        if size_bytes > self.limits.max_result_bytes:
+            raise LimitError(
+                f"limit: the result is over {self.limits.max_result_bytes / 2**20:g} MB. "
+                "Ask for fewer rows or columns, or raise the limit."
+            )
 
-    def check_working(self, size_bytes: int) -> None:
-        """Called before rows are gathered or made on the way to a result."""
-        _check_size("the rows to work on are", size_bytes, _WORKING_FACTOR * self.limits.max_result_bytes)
-        if self.limits.guards_memory:
-            CLAIMS.claim(self, size_bytes)
+    def check_sharing(self, value: Value) -> None:
+        """A list that holds another twice takes no memory for that, but a walk over it takes twice the time.
 
-    def check_items(self, item_count: int) -> None:
-        self.check_working(item_count * _ITEM_BYTES)
+        Doubled again and again, it could not be compared or sent. So it must fit as if nothing were shared.
+        """
+        if _general_item_count(value) * _ITEM_BYTES > self.limits.memory_bytes:
+            raise MemoryError
 
 
 BUDGET: ContextVar[Budget] = ContextVar("budget")
 """The budget of the query that this thread is running."""
 
 
-def _check_size(what: str, size_bytes: int, limit_bytes: int) -> None:
-    if size_bytes > limit_bytes:
-        raise LimitError(
-            f"limit: {what} over {limit_bytes / 2**20:g} MB. "
-            "Ask for fewer rows or columns, or raise the limit."
-        )
+def _general_item_count(value: Value) -> int:
+    match value:
+        case Table():
+            return sum(map(_general_item_count, value.columns.values()))
+        case Dictionary():
+            return _general_item_count(value.keys) + _general_item_count(value.values)
+        case list():
+            return len(value) + sum(map(_general_item_count, value))
+    return 0
 
 
 def size_bytes(value: Value) -> int:

@@ -14,7 +14,6 @@ from tickquery.builtins.operands import collapsed, tabulated
 from tickquery.errors import unsupported
 from tickquery.execute.evaluator import Evaluator
 from tickquery.execute.namespace import Namespace
-from tickquery.memory import CLAIMS
 from tickquery.plan.fragment import Stored
 from tickquery.plan.fragment_codec import FRAGMENT_CALL, answer_fragment
 from tickquery.qsql.functional_form import FUNCTION_TYPES
@@ -22,25 +21,22 @@ from tickquery.qsql.functional_form import FUNCTION_TYPES
 
 def evaluate(message: Value, tables: Mapping[str, Stored], budget: Budget | None = None) -> Value:
     """Blocks, and may be called from any thread. The result may share memory with the tables."""
-    budget = budget or Budget()
-    token = BUDGET.set(budget)
     try:
-        with np.errstate(all="ignore"):
-            result = _finished(_answer(message, tables))
-        budget.check_result(size_bytes(result))
-        return result
+        return (budget or Budget()).run(_result, message, tables)
     except RecursionError:
         raise LimitError(f"limit: the query's lambdas or values nest too deep; {MAX_DEPTH} is safe") from None
-    except MemoryError:
-        raise LimitError("wsfull: the query needs more memory than there is. Ask for fewer rows.") from None
-    finally:
-        CLAIMS.release(budget)
-        BUDGET.reset(token)
 
 
 def query(text: str, tables: Mapping[str, Stored], *arguments: Value, budget: Budget | None = None) -> Value:
     """With `arguments`, `text` is a function to apply to them."""
     return evaluate([string(text), *arguments] if arguments else string(text), tables, budget)
+
+
+def _result(message: Value, tables: Mapping[str, Stored]) -> Value:
+    with np.errstate(all="ignore"):
+        result = _finished(_answer(message, tables))
+    BUDGET.get().check_result(size_bytes(result))
+    return result
 
 
 def _answer(message: Value, tables: Mapping[str, Stored]) -> Value:

@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self, TypeAlias
 
@@ -10,9 +11,16 @@ import numpy as np
 
 from tickcore.coerce.schema_changes import conform, for_reading
 from tickcore.q.schema import SYM, TableSchema
-from tickcore.q.values import Array, Symbols, Table
+from tickcore.q.values import Array, Nested, Symbols, Table
+from tickquery.budget import size_bytes
 
 DATE = "date"
+
+BLOCK_BYTES = 32 << 20
+"""The most `working_bytes` in a block of rows, unless it is one row."""
+
+_NESTED_ITEM_BYTES = 16
+"""Picking rows of strings takes two positions for each character."""
 
 Wanted: TypeAlias = Callable[[Sequence[int]], Sequence[int]]
 """Picks, from ascending dates, those that a read covers."""
@@ -101,4 +109,33 @@ def select_syms(
         if sym.names is not names or len(sym.names) != len(wanted):
             names = sym.names
             wanted = np.array([name in syms for name in names], np.bool_)
-        yield batch.select(columns).take(np.flatnonzero(wanted.take(sym.codes)))
+        chosen = batch.select(columns)
+        for rows in block_slices(chosen, len(chosen)):
+            yield chosen.take(rows).take(np.flatnonzero(wanted.take(sym.codes[rows])))
+
+
+def working_bytes(table: Table) -> int:
+    """About what it takes to hold some rows and pick among them."""
+    return sum(
+        8 * len(column) + _NESTED_ITEM_BYTES * int(column.offsets[-1] - column.offsets[0])
+        if isinstance(column, Nested)
+        else size_bytes(column)
+        for column in table.columns.values()
+    )
+
+
+def block_slices(table: Table, most_rows: int) -> Iterator[slice]:
+    """Cuts rows into blocks that are bounded in bytes too, however uneven their strings are."""
+    offsets = [column.offsets for column in table.columns.values() if isinstance(column, Nested)]
+    row_bytes = 8 * len(table.columns)
+
+    def bytes_before(row: int) -> int:
+        return row * row_bytes + _NESTED_ITEM_BYTES * sum(int(each[row]) for each in offsets)
+
+    start = 0
+    while start < len(table):
+        stop, most_bytes = min(start + most_rows, len(table)), bytes_before(start) + BLOCK_BYTES
+        if bytes_before(stop) > most_bytes:
+            stop = max(bisect_right(range(stop), most_bytes, start, key=bytes_before) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop

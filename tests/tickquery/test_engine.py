@@ -27,13 +27,11 @@ from tickcore.q.values import (
     symbol,
     vector,
 )
-from tickquery import memory
 from tickquery.budget import BUDGET, Budget, Limits
 from tickquery.engine import evaluate, query
 from tickquery.parse.parse_cache import parse_cached
 from tickquery.parse.parser import parse
 from tickquery.plan.fragment import BLOCK_ROWS
-from tickquery.server.runner import QueryParameters
 from tickquery.source import MemoryTable
 
 TRADE = q(
@@ -301,36 +299,13 @@ def test_row_numbers_are_refused_where_tiers_would_each_give_their_own():
         ("{x x}{x x}", "nest too deep"),
         ("1 " * 600_000, "the query's text is over"),
         ("til 200000", "the result is over 1 MB"),
-        ("count til 10000000000", "the rows to work on are over 4 MB"),
-        ("count 0W#trade", "the rows to work on"),
-        ("count 10000#enlist til 10000", "the rows to work on"),
-        ('count string 100#`$100000#"a"', "the rows to work on"),
-        ("a:til 9;" + "a:(a;a;`b);" * 60 + "count a", "the rows to work on"),
     ],
-    ids=range(10),
+    ids=range(5),
 )
 @pytest.mark.usefixtures("memory_cap")
 def test_a_query_past_a_limit_is_refused(text, message):
     with pytest.raises(LimitError, match=message):
         query(text, tables(), budget=Budget(Limits(max_result_bytes=1 << 20)))
-
-
-@pytest.mark.usefixtures("memory_cap")
-def test_queries_together_are_kept_within_free_memory(monkeypatch):
-    def served(text):
-        return query(text, {}, budget=Budget(QueryParameters.build(port=0).limits))
-
-    monkeypatch.setattr(memory, "free_bytes", lambda: 100 << 20)
-    assert served("count til 2500000") == long(2_500_000)
-    with pytest.raises(LimitError, match="wsfull: the query could need"):
-        served("count til 5000000")
-    running = object()
-    memory.CLAIMS.claim(running, 20 << 20)
-    try:
-        with pytest.raises(LimitError, match="the others now running"):
-            served("count til 2500000")
-    finally:
-        memory.CLAIMS.release(running)
 
 
 def test_symbols_too_long_for_any_message_are_refused_before_they_are_written():

@@ -9,6 +9,7 @@ from tickcore.errors import LimitError, QError
 from tickcore.q.columns import concat, is_null
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Array, Atom, Column, Nested, Symbols, Value, Vector, from_name, symbol, text_of
+from tickquery.budget import BUDGET
 from tickquery.builtins.casts import DURATIONS, ORDINALS, cast
 from tickquery.builtins.operands import FLOATS, LISTS, NUMBERS, Flat, as_list, as_vector, itemwise, take
 from tickquery.builtins.sort_keys import as_texts, shared_keys
@@ -216,6 +217,8 @@ def like(value: Value, pattern: Value) -> Value:
     texts = as_texts(value) if isinstance(value, Symbols | Nested) else None
     if texts is None:
         raise wrong_type("like", value, pattern)
-    names = pl.Series([name.decode("latin-1") for name in texts.names], dtype=pl.String)
-    matches = names.str.contains(_regex(from_name(text_of(pattern) or "")))
-    return flags(matches.to_numpy().take(texts.codes))
+    names, regex = [name.decode("latin-1") for name in texts.names], _regex(from_name(text_of(pattern) or ""))
+    matches = BUDGET.get().outside(
+        lambda: pl.Series(names, dtype=pl.String).str.contains(regex).to_numpy(), sum(map(len, names))
+    )
+    return flags(matches.take(texts.codes))

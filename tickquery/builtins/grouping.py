@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _SHORTEST_USEFUL_RUN = 4
+_SCRATCH_ROW_BYTES = 24
 _FEW_ROWS = 1000
 """So many are sorted sooner than Polars can be called."""
 
@@ -57,11 +58,22 @@ def positions(offsets: Array) -> Array:
     return result
 
 
-def frame(arrays: Sequence[Array]) -> pl.DataFrame:
-    """Columns named "0", "1" and so on."""
+def in_polars(work: Callable[..., Array], *tables: Sequence[Array]) -> Array:
+    """Calls `work` with a frame for each table, whose columns are named "0", "1" and so on.
+
+    Columns go to Polars only through here. It has its own allocator and threads, so the query is charged
+    for the scratch space that a sort or join of so many rows takes.
+    """
     import polars as pl
 
-    return pl.DataFrame({str(at): np.ascontiguousarray(array) for at, array in enumerate(arrays)})
+    frames = [
+        pl.DataFrame({str(at): np.ascontiguousarray(array) for at, array in enumerate(arrays)})
+        for arrays in tables
+    ]
+    scratch_bytes = sum(
+        _SCRATCH_ROW_BYTES * len(arrays[0]) + sum(array.nbytes for array in arrays) for arrays in tables
+    )
+    return BUDGET.get().outside(lambda: work(*frames), scratch_bytes)
 
 
 def over(offsets: Array, data: Array, plan: Callable[[pl.Expr], pl.Expr]) -> Array:
@@ -71,9 +83,11 @@ def over(offsets: Array, data: Array, plan: Callable[[pl.Expr], pl.Expr]) -> Arr
     if not len(data):
         return data
     if len(offsets) == 2:
-        return frame([data]).select(plan(pl.col("0"))).to_series().to_numpy()
-    rows = frame([data, group_numbers(offsets)]).set_sorted("1")
-    return rows.select(plan(pl.col("0")).over("1")).to_series().to_numpy()
+        return in_polars(lambda rows: rows.select(plan(pl.col("0"))).to_series().to_numpy(), [data])
+    return in_polars(
+        lambda rows: rows.set_sorted("1").select(plan(pl.col("0")).over("1")).to_series().to_numpy(),
+        [data, group_numbers(offsets)],
+    )
 
 
 def is_sorted(keys: Sequence[Array]) -> bool:
@@ -112,9 +126,11 @@ def grade(keys: Sequence[Array], descending: bool = False) -> Array | None:
         return np.argsort(keys[0], kind="stable")  # A counting sort.
     import polars as pl
 
-    rows = frame(keys)
-    order = rows.select(pl.arg_sort_by(rows.columns, maintain_order=True))
-    return order.to_series().to_numpy().astype(np.int64)
+    def order_of(rows: pl.DataFrame) -> Array:
+        order = rows.select(pl.arg_sort_by(rows.columns, maintain_order=True))
+        return order.to_series().to_numpy().astype(np.int64)
+
+    return in_polars(order_of, keys)
 
 
 def _run_offsets(keys: Sequence[Array], row_count: int, known_starts: Sequence[Array] = ()) -> Array:

@@ -1,16 +1,24 @@
 """Joins. Polars finds the matching rows, from integer keys; the columns are then gathered by row number."""
 
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from tickcore.errors import QError
 from tickcore.q.columns import concat
 from tickcore.q.values import Array, Column, Dictionary, Table, Value, symbols
 from tickquery.budget import BUDGET
-from tickquery.builtins.grouping import frame
+from tickquery.builtins.grouping import in_polars
 from tickquery.builtins.operands import as_names, pick
 from tickquery.builtins.sort_keys import shared_keys
 from tickquery.builtins.tables import is_table, keeping_keys, key_names, unkey, with_columns
 from tickquery.errors import describe, unsupported, wrong_type
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _ROW = "row"
 _MATCH = "match"
@@ -26,10 +34,9 @@ def _keys(verb: str, names: list[str], left: Table, right: Table) -> tuple[list[
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
 
-def _equal_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:
+def _equal_rows(left: pl.DataFrame, right: pl.DataFrame) -> Array:
     """The first row on the right with each left row's keys, or -1."""
-    left = frame(left_keys)
-    right = frame(right_keys).with_row_index(_MATCH).unique(left.columns, keep="first")
+    right = right.with_row_index(_MATCH).unique(left.columns, keep="first")
     joined = left.join(right, on=left.columns, how="left", maintain_order="left")
     return joined[_MATCH].cast(int).fill_null(-1).to_numpy()
 
@@ -47,19 +54,22 @@ def _is_in_order(keys: list[Array]) -> bool:
     if (falls & ~changes).any():
         return False
     is_end = np.append(True, changes) | np.append(changes, True)  # Each run is in order, so its ends tell.
-    ends = frame([key[is_end] for key in keys])
-    *names, time = ends.columns
-    return bool(ends.select((pl.col(time).cum_max().over(names) == pl.col(time)).all()).item())
+
+    def is_rising(ends: pl.DataFrame) -> Array:
+        *names, time = ends.columns
+        return ends.select((pl.col(time).cum_max().over(names) == pl.col(time)).all()).to_series().to_numpy()
+
+    return bool(in_polars(is_rising, [key[is_end] for key in keys])[0])
 
 
-def _latest_rows(left_keys: list[Array], right_keys: list[Array]) -> Array:
+def _latest_rows(is_in_order: bool, left: pl.DataFrame, right: pl.DataFrame) -> Array:
     """The row on the right with the greatest last key that is no greater, and equal others; or -1.
 
     Of rows that tie, it is the last. The right side is sorted only if some group of it is out of order.
     """
-    left, right = frame(left_keys), frame(right_keys).with_row_index(_MATCH)
+    right = right.with_row_index(_MATCH)
     *equal, time = left.columns
-    if not _is_in_order(right_keys):
+    if not is_in_order:
         right = right.sort(time, maintain_order=True)
     BUDGET.get().check()
     left = left.with_row_index(_ROW).sort(time)
@@ -94,7 +104,10 @@ def as_of(verb: str, columns: Value, left: Value, right: Value) -> Value:
     )
 
     def join(table: Table) -> Table:
-        return _merged(table, taken, _latest_rows(*_keys(verb, names, table, history)))
+        left_keys, right_keys = _keys(verb, names, table, history)
+        rows = in_polars(partial(_latest_rows, _is_in_order(right_keys)), left_keys, right_keys)
+        del left_keys, right_keys
+        return _merged(table, taken, rows)
 
     return keeping_keys(verb, left, join)
 
@@ -108,7 +121,7 @@ def on_keys(verb: str, left: Value, right: Value) -> Value:
     keys, values = unkey(right.keys), unkey(right.values)
 
     def join(table: Table) -> Table:
-        rows = _equal_rows(*_keys(verb, key_names(right), table, keys))
+        rows = in_polars(_equal_rows, *_keys(verb, key_names(right), table, keys))
         if verb == "ij":
             table, rows = table.take(np.flatnonzero(rows >= 0)), rows[rows >= 0]
         return _merged(table, values, rows)

@@ -24,7 +24,6 @@ from tickcore.q.values import (
     symbols,
 )
 from tickcore.text.display import cell
-from tickquery.budget import BUDGET
 from tickquery.builtins.comparison import compare, is_in
 from tickquery.builtins.grouping import distinct_rows, grade, is_sorted
 from tickquery.builtins.operands import (
@@ -44,6 +43,9 @@ from tickquery.builtins.sort_keys import shared_keys, sort_key
 from tickquery.builtins.tables import column_named, marked, table_of, with_columns
 from tickquery.errors import unsupported, wrong_length, wrong_type
 
+_PAST_ANY_MEMORY = 1 << 56
+"""A count that no allocator grants. NumPy's own arithmetic overflows on far larger ones."""
+
 
 def length(value: Value) -> int:
     if isinstance(value, Dictionary):
@@ -56,8 +58,6 @@ def rows_at(verb: str, value: Value, rows: Array | slice) -> Value:
     if isinstance(value, Dictionary):
         return Dictionary(rows_at(verb, value.keys, rows), rows_at(verb, value.values, rows))
     if isinstance(value, Table):
-        if not isinstance(rows, slice):
-            BUDGET.get().check_working(8 * len(rows) * len(value.columns))
         return Table(
             {name: as_list(verb, rows_at(verb, column, rows)) for name, column in value.columns.items()}
         )
@@ -71,8 +71,7 @@ def til(count: Value) -> Vector:
     size = as_count("til", count)
     if size < 0:
         raise unsupported("til of a negative number")
-    BUDGET.get().check_working(8 * size)
-    return Vector(QType.LONG, np.arange(size))
+    return Vector(QType.LONG, np.arange(min(size, _PAST_ANY_MEMORY)))
 
 
 def take(count: Value, value: Value) -> Value:
@@ -304,9 +303,7 @@ def _text(atom: Atom) -> bytes:
 
 def to_strings(column: Flat) -> Nested:
     texts = [_text(column[row]) for row in watched(range(len(column)))]
-    offsets = offsets_of([len(text) for text in texts])
-    BUDGET.get().check_working(int(offsets[-1]))
-    return Nested(offsets, string(b"".join(texts)))
+    return Nested(offsets_of([len(text) for text in texts]), string(b"".join(texts)))
 
 
 def recased(verb: str) -> Callable[[Flat], Flat]:

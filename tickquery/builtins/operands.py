@@ -41,7 +41,6 @@ COLUMNS = (*LISTS, Table)
 def watched(items: Sequence[T]) -> Iterator[T]:
     """The items of a loop in Python, which may be long: the query can be stopped between them."""
     budget = BUDGET.get()
-    budget.check_items(len(items))
     for item in items:
         budget.check()
         yield item
@@ -175,16 +174,11 @@ def pick(column: Column, rows: Array) -> Column:
 
 
 def take(column: Column, rows: Array) -> Column:
-    """Rows that may repeat, so that the result can be far larger than the column."""
-    if isinstance(column, Nested):
-        item_count = int((column.offsets[1:][rows] - column.offsets[:-1][rows]).sum())
-        BUDGET.get().check_working(8 * item_count)
     taken = column.take(rows)
     return collapsed(taken) if isinstance(taken, Mixed) else taken
 
 
 def repeated(value: Value, count: int) -> Column:
-    BUDGET.get().check_working(8 * count)
     return take(collapsed([value]), np.zeros(count, np.int64))
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from tickcore.errors import QError
 from tickcore.q.qtypes import QType
 from tickcore.q.values import NIL, Atom, Lambda, Table, Value, symbol, symbols, text_of
-from tickquery.budget import BUDGET, size_bytes
+from tickquery.budget import BUDGET
 from tickquery.builtins import lists
 from tickquery.builtins.casts import cast_value
 from tickquery.builtins.operands import tabulated
@@ -187,7 +187,7 @@ class Evaluator:
             return answer
         values = [self.force(part) for part in arguments]
         result = tabulated(self._of_values(verb, values))
-        budget.check_working(size_bytes(result))
+        budget.check_sharing(result)
         return result
 
     def _of_values(self, verb: str, values: list[Value]) -> Value:

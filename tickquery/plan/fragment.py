@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -13,16 +15,16 @@ import numpy as np
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, TableSchema
-from tickcore.q.values import Atom, Column, Table, Vector, vector
+from tickcore.q.values import Atom, Column, Nested, Table, Vector, vector
 from tickcore.system.threads import in_parallel
-from tickquery.budget import BUDGET, size_bytes
+from tickquery.budget import BUDGET
 from tickquery.builtins.grouping import Groups, distinct_rows, group, group_roughly, one_group
 from tickquery.builtins.registry import is_rowwise
 from tickquery.builtins.tables import marked
 from tickquery.parse.ast import PARTIAL_SUMS, ROW, Call, Const, Name, Node, Phrase, call, children, names_in
 from tickquery.qsql.by_group import Evaluate, GroupedRows
 from tickquery.qsql.templates import filtered, for_each_row, numbered, passing_rows, selected
-from tickquery.source import DATE, TableSource, Wanted
+from tickquery.source import BLOCK_BYTES, DATE, TableSource, Wanted, block_slices, working_bytes
 
 BLOCK_ROWS = 1 << 18
 """Large enough to hide the cost of Python, and small enough that temporary columns stay in cache."""
@@ -122,37 +124,35 @@ def uses_row_numbers(nodes: Iterable[Node]) -> bool:
 
 
 def gather(parts: Iterable[Table]) -> list[Table]:
-    budget, gathered, total_bytes = BUDGET.get(), [], 0
+    budget, gathered = BUDGET.get(), []
     for part in parts:
         budget.check()
-        total_bytes += size_bytes(part)
-        budget.check_working(total_bytes)
         gathered.append(part)
     return gathered
 
 
 def _sliced(piece: Table) -> Iterator[Table]:
-    if len(piece) <= BLOCK_ROWS:
-        yield piece
-        return
-    for start in range(0, len(piece), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
-        yield Table({name: marked(x.take(rows), x.attribute) for name, x in piece.columns.items()})
+    for rows in block_slices(piece, BLOCK_ROWS):
+        if rows == slice(0, len(piece)):
+            yield piece
+        else:
+            yield Table({name: marked(x.take(rows), x.attribute) for name, x in piece.columns.items()})
 
 
 def _evened(pieces: Iterable[Table]) -> Iterator[Table]:
     """Small pieces joined, so that Python's share of the work stays small."""
     waiting: list[Table] = []
-    waiting_rows = 0
+    waiting_rows = waiting_bytes = 0
     for piece in pieces:
         BUDGET.get().check()
-        is_small = len(piece) < BLOCK_ROWS // 8
+        is_small = len(piece) < BLOCK_ROWS // 8 and (piece_bytes := working_bytes(piece)) < BLOCK_BYTES // 8
         if is_small:
             waiting.append(piece)
             waiting_rows += len(piece)
-        if waiting and (not is_small or waiting_rows >= BLOCK_ROWS):
+            waiting_bytes += piece_bytes
+        if waiting and (not is_small or waiting_rows >= BLOCK_ROWS or waiting_bytes >= BLOCK_BYTES):
             yield concat_tables(waiting)
-            waiting, waiting_rows = [], 0
+            waiting, waiting_rows, waiting_bytes = [], 0, 0
         if not is_small:
             yield piece
     if waiting:
@@ -222,11 +222,51 @@ class _FragmentRun:
         left = abs(row_limit)
         for date in dates[:: -1 if self._is_backwards else 1]:
             blocks = self._blocks(source, date)
-            for block in reversed(list(blocks)) if self._is_backwards else blocks:
-                result = _limited(self._result(block), -left if self._is_backwards else left)
+            for whole in self._last_first(blocks, left) if self._is_backwards else map(self._result, blocks):
+                result = _limited(whole, -left if self._is_backwards else left)
                 yield result
                 if not (left := left - len(result)):
                     return
+
+    def _last_first(self, blocks: Iterable[Table], row_count: int) -> Iterator[Table]:
+        """The results of the blocks that give the last `row_count` rows.
+
+        A scan runs forwards. Blocks that are views wait, as most will not be needed. Those that take
+        memory are worked on as they pass, and only the latest results are kept.
+        """
+        account = BUDGET.get().account
+        most_bytes = account.used_bytes + BLOCK_BYTES
+        waiting: deque[Table] = deque()
+        results: deque[Table] = deque()
+        result_rows = 0
+        for block in blocks:
+            waiting.append(block)
+            while waiting and account.used_bytes > most_bytes:
+                if len(result := self._result(waiting.popleft())):
+                    results.append(result)
+                    result_rows += len(result)
+                while len(results) > 1 and result_rows - len(results[0]) >= row_count:
+                    result_rows -= len(results.popleft())
+        yield from map(self._result, reversed(waiting))
+        yield from reversed(results)
+
+    def _merged_as_they_come(self, results: Iterable[Table]) -> list[Table]:
+        """Long strings make short blocks, whose results could add up to much of the table unless merged."""
+        parts: list[Table] = []
+        held_bytes, most_bytes = 0, 2 * BLOCK_BYTES
+        for result in results:
+            BUDGET.get().check()
+            parts.append(result)
+            if any(isinstance(column, Nested | list) for column in result.columns.values()):
+                held_bytes += working_bytes(result)
+            if held_bytes > most_bytes and len(parts) > 1:
+                parts = [concat_tables(parts)]
+                parts = [condensed(self._fragment, parts[0], self._evaluate)]
+                merged_bytes = working_bytes(parts[0])
+                # Where keys seldom recur, merging is mostly wasted, so it is put off for longer.
+                most_bytes = max(most_bytes, merged_bytes * (8 if 2 * merged_bytes > held_bytes else 2))
+                held_bytes = merged_bytes
+        return parts
 
     def results(self, source: TableSource) -> Iterator[Table]:
         fragment = self._fragment
@@ -241,11 +281,15 @@ class _FragmentRun:
         is_worth_threads = (
             self._works_in_blocks and fragment.syms is None and not self._needs_whole_partitions
         )
-        return in_parallel(self._result, blocks) if is_worth_threads else map(self._result, blocks)
+        if is_worth_threads:
+            return in_parallel(partial(BUDGET.get().account.run, self._result), blocks)
+        return map(self._result, blocks)
 
     def table(self) -> Table:
         if isinstance(self._source, SplitTable):
             parts = self._source.run(self._fragment, self._evaluate)
+        elif self._fragment.output is not FragmentOutput.ROWS:
+            parts = self._merged_as_they_come(self.results(self._source))
         else:
             parts = gather(self.results(self._source))[:: -1 if self._is_backwards else 1]
         if not parts:
@@ -283,10 +327,10 @@ def _partial_aggregates(
     return Table(Table(keys).take(groups.first_rows).columns | totals)
 
 
-def merge_of(partial: Phrase) -> Call:
+def merge_of(total: Phrase) -> Call:
     """The expression that merges a column of `FragmentOutput.PARTIAL_AGGREGATES`."""
-    assert isinstance(partial.node, Call)
-    return call(MERGES[str(partial.node.function)], Name(partial.name))
+    assert isinstance(total.node, Call)
+    return call(MERGES[str(total.node.function)], Name(total.name))
 
 
 def run_fragment(fragment: Fragment, source: Stored, evaluate: Evaluate) -> Table:
