@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -18,6 +20,9 @@ from tickcore.q import wire
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import Attribute, QType
 from tickcore.q.values import Array, Column, Nested, Vector, symbols
+
+BLOCK_ROWS = 1 << 19
+BLOCK_BYTES = 32 << 20
 
 _INDEXED = (Attribute.UNIQUE, Attribute.PARTED, Attribute.GROUPED)
 _CHECKED_ROWS = 1 << 20
@@ -36,8 +41,11 @@ class ColumnFile:
             if header.style is Style.FLAT:
                 self._flat = self._read_flat()
             self.row_count = self._count_rows()
+            self.heap_bytes = 0
+            """The size of the `#` file, which holds the items of a column of lists."""
             if header.style in (Style.NESTED, Style.ANYMAP) and self.row_count:
                 self._heap = files.enter_context(StoredFile(f"{path}#"))
+                self.heap_bytes = self._heap.size_bytes
                 names = f"{path}##"
                 self._heap_names = read_text(names) if os.access(names, os.F_OK) else b""
             self._files = files.pop_all()
@@ -46,8 +54,11 @@ class ColumnFile:
     def is_compressed(self) -> bool:
         return self._file.is_compressed
 
-    def keep_mapped(self) -> None:
-        self._file.keep_mapped()
+    def keep_mapped(self) -> bool:
+        return self._file.keep_mapped()
+
+    def has_changed(self) -> bool:
+        return self._file.has_changed() or (self.heap_bytes > 0 and self._heap.has_changed())
 
     def _damaged(self) -> DataError:
         return DataError(f"{self.path} is cut short or damaged. Recover its partition again.")
@@ -122,6 +133,17 @@ class ColumnFile:
                     return wire.Items(*found)
         raise self._damaged()
 
+    def heap_offsets(self, start: int, stop: int) -> Array:
+        """For each of these rows, the heap bytes that those before it take. Shared items count once."""
+        if self.header.style is Style.ANYMAP:
+            starts = (self.stored(start, stop).view(np.uint64) & _OFFSET_MASK).view(np.int64)
+        else:
+            ends = self.stored(max(start - 1, 0), stop - 1)
+            starts = (ends if start else np.concatenate([[0], ends])) * self.header.qtype.width_bytes
+        offsets: Array = np.maximum.accumulate(starts.clip(0, self.heap_bytes))
+        offsets -= offsets[0]
+        return offsets
+
     def index(self) -> tuple[Array, Array] | None:
         """From a `p#` index: each position, and the row where its run starts, then the row count."""
         if self.header.style is Style.ENUMERATED and self.header.attribute is Attribute.PARTED:
@@ -156,3 +178,23 @@ class ColumnFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def blocks(columns: Collection[ColumnFile], first: int, last: int) -> Iterator[tuple[int, int]]:
+    """A range of rows in parts: each has at most `BLOCK_ROWS`, and `BLOCK_BYTES` before its last row."""
+    row_bytes = sum(column.header.dtype.itemsize for column in columns)
+    lists = [column for column in columns if column.heap_bytes]
+    heap_bytes = sum(column.heap_bytes for column in lists)
+    block_rows = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes))
+    for start, stop in itertools.pairwise([*range(first, last, block_rows), last]):
+        if (stop - start) * row_bytes + heap_bytes <= BLOCK_BYTES:
+            yield start, stop
+            continue
+        offsets = np.arange(stop - start) * row_bytes
+        for column in lists:
+            offsets += column.heap_offsets(start, stop)
+        at = 0
+        while at < len(offsets):
+            past = int(offsets.searchsorted(offsets[at] + BLOCK_BYTES))
+            yield start + at, start + past
+            at = past

@@ -7,7 +7,7 @@ import mmap
 import os
 import weakref
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from tickcore.q.kxzipped import MAGIC, Compression, ZippedFile, is_zipped
 from tickcore.q.values import Array
 
 _MAP_FROM_BYTES = 1 << 18
-"""Smaller ranges are cheaper to copy, and a process may hold only some 65,000 mappings."""
+"""Smaller ranges are cheaper to copy."""
+
+MAX_MAPPINGS = 16_384
+"""A quarter of Linux's usual `vm.max_map_count`. While a process holds this many, it copies what it reads."""
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.mmap.restype = ctypes.c_ssize_t
@@ -27,6 +30,9 @@ _LIBC.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 class _Mapping:
     """Part of a file in memory. Unlike Python's `mmap`, it keeps no descriptor open."""
 
+    addresses: ClassVar[set[int]] = set()
+    """Where each live one starts. Any array that points into a mapping keeps it alive."""
+
     def __init__(self, descriptor: int, offset_bytes: int, size_bytes: int) -> None:
         skip = offset_bytes % mmap.PAGESIZE
         address = _LIBC.mmap(
@@ -34,13 +40,19 @@ class _Mapping:
         )
         if address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        weakref.finalize(self, _LIBC.munmap, address, skip + size_bytes).atexit = False
+        self.addresses.add(address)
+        weakref.finalize(self, _unmap, address, skip + size_bytes).atexit = False
         self.__array_interface__ = {
             "version": 3,
             "shape": (size_bytes,),
             "typestr": "|u1",
             "data": (address + skip, True),
         }
+
+
+def _unmap(address: int, size_bytes: int) -> None:
+    _Mapping.addresses.remove(address)
+    _LIBC.munmap(address, size_bytes)
 
 
 class StoredFile:
@@ -52,7 +64,8 @@ class StoredFile:
         self.close = weakref.finalize(self, os.close, self._descriptor)
         self._whole: Array | None = None
         try:
-            self.size_bytes = os.fstat(self._descriptor).st_size
+            self._opened_as = self._size_and_time()
+            self.size_bytes = self._opened_as[0]
             self._zipped = None
             if is_zipped(self._read_at(0, len(MAGIC))):
                 self._zipped = ZippedFile(self._read_at, self.size_bytes, path)
@@ -60,6 +73,14 @@ class StoredFile:
         except BaseException:
             self.close()
             raise
+
+    def _size_and_time(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def has_changed(self) -> bool:
+        """Whether it has been written in place since it was opened. Its mapped pages may then be gone."""
+        return self._size_and_time() != self._opened_as
 
     @property
     def is_compressed(self) -> bool:
@@ -80,21 +101,28 @@ class StoredFile:
         """A copy of a range, which stops early at the end of the file."""
         return (self._zipped.read if self._zipped else self._read_at)(offset_bytes, size_bytes)
 
+    def _may_map(self, size_bytes: int) -> bool:
+        return size_bytes >= _MAP_FROM_BYTES and not self._zipped and len(_Mapping.addresses) < MAX_MAPPINGS
+
     def view(self, offset_bytes: int, size_bytes: int) -> Array:
         """Exactly this range, mapped if it is large."""
         if min(offset_bytes, size_bytes) >= 0 and offset_bytes + size_bytes <= self.size_bytes:
             if self._whole is not None:
                 return self._whole[offset_bytes : offset_bytes + size_bytes]
-            if size_bytes >= _MAP_FROM_BYTES and not self._zipped:
+            if self._may_map(size_bytes):
                 return np.asarray(_Mapping(self._descriptor, offset_bytes, size_bytes))
             if len(data := self.read(offset_bytes, size_bytes)) == size_bytes:
                 return np.frombuffer(data, np.uint8)
         raise DataError(f"{self.path} is cut short or damaged. Recover its partition again.")
 
-    def keep_mapped(self) -> None:
-        """Map a large file once. Repeated reads are then free, but what they touch stays resident."""
-        if self.size_bytes >= _MAP_FROM_BYTES and not self._zipped:
-            self._whole = self.view(0, self.size_bytes)
+    def keep_mapped(self) -> bool:
+        """Map a large file once. Repeated reads are then free, but what they touch stays resident.
+
+        False if reading it whole would still copy much, or expand it.
+        """
+        if self._whole is None and self._may_map(self.size_bytes):
+            self._whole = np.asarray(_Mapping(self._descriptor, 0, self.size_bytes))
+        return self._whole is not None or (self.size_bytes < _MAP_FROM_BYTES and not self._zipped)
 
     def __enter__(self) -> Self:
         return self

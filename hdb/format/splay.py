@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import Enum
@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from hdb.format.column_reader import ColumnFile
+from hdb.format.column_reader import ColumnFile, blocks
 from hdb.format.headers import empty_column
 from hdb.format.sym_file import Domains, encode_names, read_all_names
 from tickcore.errors import DataError, LimitError, UnsupportedError
@@ -20,7 +20,6 @@ from tickcore.q.schema import SYM, ColumnSchema, TableSchema, is_plain_name
 from tickcore.q.values import Column, Nested, Symbols, Table, from_name, to_name
 
 COLUMN_LIST = ".d"
-_COMPARED_ROWS = 1 << 18
 
 
 def plain_name(name: str) -> str:
@@ -90,11 +89,6 @@ class SplayedTable:
     def read(self, start: int, stop: int, domains: Domains) -> Table:
         return Table({name: column.read(start, stop, domains) for name, column in self.columns.items()})
 
-    def chunks(self, domains: Domains, chunk_rows: int = _COMPARED_ROWS) -> Iterator[Table]:
-        row_count = self.row_count
-        for start in range(0, row_count, chunk_rows):
-            yield self.read(start, min(start + chunk_rows, row_count), domains)
-
     def empty_copy(self) -> dict[str, bytes]:
         """The files of a table like this one, with no rows."""
         files = {
@@ -159,5 +153,6 @@ def same_content(first: Path, second: Path, domains: Domains) -> bool:
         kinds = [{name: file.qtype for name, file in table.columns.items()} for table in (one, other)]
         if kinds[0] != kinds[1] or one.row_count != other.row_count:
             return False
-        pairs = zip(one.chunks(domains), other.chunks(domains), strict=True)
+        ranges = blocks([*one.columns.values(), *other.columns.values()], 0, one.row_count)
+        pairs = ((one.read(*rows, domains), other.read(*rows, domains)) for rows in ranges)
         return all(same_values(left[name], right[name]) for left, right in pairs for name in left.columns)

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from hdb.format.column_reader import ColumnFile
-from hdb.format.headers import Style
+from hdb.format.column_reader import ColumnFile, blocks
 from hdb.format.partitions import private_folder_for
 from hdb.format.splay import COLUMN_LIST, common_row_count, read_column_names, schema_of
 from hdb.format.sym_file import Domains
+from hdb.read.open_columns import OpenColumn, OpenColumns
 from tickcore.errors import DataError
-from tickcore.q.qtypes import Attribute
 from tickcore.q.schema import SYM, TableSchema
-from tickcore.q.values import Array, Column, Symbols, Table
+from tickcore.q.values import Array, Symbols, Table
 from tickquery.source import select_syms
-
-OPEN_COLUMNS = 128
-"""How many columns a process keeps open between queries. Each takes one or two descriptors."""
-
-_PIECE_ROWS = 1 << 19
 
 
 def file_stamp(path: Path) -> tuple[str, int, int]:
@@ -60,49 +52,11 @@ def _version(folder: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-class _OpenColumn:
-    def __init__(self, file: ColumnFile, shared: Shared) -> None:
-        self.file = file
-        self._domains = shared.domains
-        if shared.keeps_maps:
-            file.keep_mapped()
-        is_fixed_width = file.header.style in (Style.PLAIN, Style.ENUMERATED)
-        self.is_mapped = shared.keeps_maps and is_fixed_width and not file.is_compressed
-
-    @cached_property
-    def runs(self) -> tuple[Symbols, Array] | None:
-        """From a `p#` index: each symbol, and the row where its run starts, then the row count."""
-        if (index := self.file.index()) is None:
-            return None
-        return self._domains.symbols(self.file.header.domain, index[0], self.file.path), index[1]
-
-    @cached_property
-    def _whole(self) -> Column:
-        """Kept because symbols are checked against their domain, which takes a pass over them."""
-        return self._read(0, self.file.row_count)
-
-    def read(self, start: int, stop: int) -> Column:
-        return (
-            self._whole if self.is_mapped and stop - start == self.file.row_count else self._read(start, stop)
-        )
-
-    def _read(self, start: int, stop: int) -> Column:
-        column = self.file.read(start, stop, self._domains)
-        if isinstance(column, Symbols) and self.file.header.attribute is Attribute.PARTED:
-            return Symbols(column.codes, column.names, Attribute.PARTED)
-        return column
-
-
-@lru_cache(OPEN_COLUMNS)
-def _open_column(table: PinnedTable, name: str) -> _OpenColumn:
-    """A column that drops out of this cache closes once no query is using it."""
-    return table.open_column(name)
-
-
 class PinnedTable:
     def __init__(self, folder: Path, shared: Shared) -> None:
         self.folder = folder
         self._shared = shared
+        self._open_columns = OpenColumns()
         while True:
             self._version = _version(folder)
             if self._version is None:
@@ -127,7 +81,7 @@ class PinnedTable:
         yield private / "staging" / partition.name / "partition" / self.folder.name
         yield from (kept / self.folder.name for kept in (private / "displaced").glob(f"{partition.name}_*"))
 
-    def open_column(self, name: str) -> _OpenColumn:
+    def _open_column(self, name: str) -> OpenColumn:
         for place in self._places():
             try:
                 file = ColumnFile(f"{place}/{name}")
@@ -140,15 +94,18 @@ class PinnedTable:
                     raise
             else:
                 if _version(place) == self._version:
-                    return _OpenColumn(file, self._shared)
+                    return OpenColumn(file, self._shared.domains, self._shared.keeps_maps)
         raise StaleError(
             f"{self.folder} has been replaced or removed since the database was loaded. Reload it."
         )
 
-    def _columns(self, names: Sequence[str]) -> dict[str, _OpenColumn]:
-        return {name: _open_column(self, name) for name in names}
+    def _column(self, name: str) -> OpenColumn:
+        return _unchanged(self._open_columns.get(name, self._open_column))
 
-    def _count_rows(self, columns: dict[str, _OpenColumn]) -> int:
+    def _columns(self, names: Sequence[str]) -> dict[str, OpenColumn]:
+        return {name: self._column(name) for name in names}
+
+    def _count_rows(self, columns: dict[str, OpenColumn]) -> int:
         return common_row_count(self.folder, {name: column.file for name, column in columns.items()})
 
     @cached_property
@@ -157,7 +114,7 @@ class PinnedTable:
         return self._count_rows(self._columns([self.column_names[0], self.column_names[-1]]))
 
     def schema(self, name: str) -> TableSchema:
-        return schema_of(name, ((each, _open_column(self, each).file) for each in self.column_names))
+        return schema_of(name, ((each, self._column(each).file) for each in self.column_names))
 
     def scan(self, names: Sequence[str], syms: Collection[bytes] | None) -> Iterator[Table]:
         """Pieces with those of `names` that the table has, and always at least one column."""
@@ -176,14 +133,16 @@ class PinnedTable:
             yield from _pieces({name: columns[name] for name in present}, self._ranges(*runs, syms))
         else:
             yield from select_syms(_pieces(columns, [(0, self.row_count)]), present, syms)
+        for column in columns.values():
+            _unchanged(column)
 
     def indexed_syms(self) -> list[bytes] | None:
-        runs = _open_column(self, SYM).runs if SYM in self.column_names else None
+        runs = self._column(SYM).runs if SYM in self.column_names else None
         return runs[0].tolist() if runs else None
 
     def check_indexes(self) -> None:
         for name in self.column_names:
-            _open_column(self, name).file.check_index()
+            self._column(name).file.check_index()
 
     def stamp(self) -> object:
         """Changes whenever the table's files do."""
@@ -202,9 +161,19 @@ class PinnedTable:
         return ranges
 
 
-def _pieces(columns: dict[str, _OpenColumn], ranges: list[tuple[int, int]]) -> Iterator[Table]:
-    """Rows that must be copied or expanded come a bounded number at a time."""
-    piece_rows = sys.maxsize if all(column.is_mapped for column in columns.values()) else _PIECE_ROWS
+def _unchanged(column: OpenColumn) -> OpenColumn:
+    if column.file.has_changed():
+        raise StaleError(f"{column.file.path} has been overwritten since the database was loaded. Reload it.")
+    return column
+
+
+def _pieces(columns: dict[str, OpenColumn], ranges: list[tuple[int, int]]) -> Iterator[Table]:
+    """Rows that must be copied or expanded come a block at a time."""
+    row_count = sum(last - first for first, last in ranges)
+    for column in columns.values():
+        column.begin_scan(row_count)
+    copied = [column.file for column in columns.values() if not column.is_mapped]
     for first, last in ranges:
-        for start, stop in itertools.pairwise([*range(first, last, piece_rows), last]):
-            yield Table({name: column.read(start, stop) for name, column in columns.items()})
+        for start, stop in blocks(copied, first, last) if copied else [(first, last)]:
+            if start < stop:
+                yield Table({name: column.read(start, stop) for name, column in columns.items()})

@@ -1,20 +1,27 @@
 import datetime
+import gc
+import os
 import shutil
+import sys
 import threading
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from hdb.format import mapped_file
+from hdb.format import column_reader, mapped_file
 from hdb.format.manifest import Origin
 from hdb.format.table_writer import TableWriter
 from hdb.read.database import Database
+from hdb.read.open_columns import OPEN_COLUMNS
 from hdb.read.table_version import StaleError
 from hdb.write.store import Store
 from tests.support.databases import DAY, Mortal, all_rows, by_sym, save_day, span, trades, write_table
 from tickcore.errors import DataError, UsageError
 from tickcore.q import wire
+from tickcore.q.columns import column_of, concat_tables
 from tickcore.q.qtypes import QType, to_q_date
-from tickcore.q.values import Dictionary, Table, symbols, vector
+from tickcore.q.values import Dictionary, Table, string, symbols, vector
 from tickcore.text.display import literal
 from tickquery.engine import query
 
@@ -173,3 +180,90 @@ def test_splayed_and_flat_tables_beside_the_partitions_are_there(tmp_path):
 def test_a_path_that_is_no_database_says_so(tmp_path):
     with pytest.raises(UsageError, match="is not a folder"):
         Database(tmp_path / "typo")
+
+
+def numbered(row_count, first=0):
+    """One row of `a`, and the rest of `b`."""
+    syms = symbols("ab").take(np.arange(row_count).clip(0, 1))
+    return Table({"sym": syms, "size": vector(QType.LONG, first + np.arange(row_count))})
+
+
+def mapping_count(root):
+    return Path("/proc/self/maps").read_text().count(str(root))
+
+
+def test_a_snapshot_that_is_dropped_frees_its_symbols_and_files_at_once(tmp_path):
+    save_day(tmp_path, DAY, {"trade": numbered(40_000)})
+    database = Database(tmp_path)
+    names = all_rows(database["trade"])["sym"].names
+    held_count = sys.getrefcount(names)
+    assert mapping_count(tmp_path) == 2 < held_count
+    del database
+    assert (mapping_count(tmp_path), sys.getrefcount(names)) == (0, 2)
+
+
+def test_open_columns_are_bounded_across_snapshots(tmp_path):
+    save_day(tmp_path, DAY, {"trade": numbered(40_000)})
+    databases = [Database(tmp_path) for _ in range(OPEN_COLUMNS // 2 + 1)]
+    for database in databases * 2:
+        assert len(all_rows(database["trade"])) == 40_000
+    assert mapping_count(tmp_path) == OPEN_COLUMNS
+
+
+@pytest.mark.parametrize("syms", [None, {b"b"}])
+def test_rows_are_copied_while_too_many_mappings_are_held(tmp_path, monkeypatch, syms):
+    assert mapped_file.MAX_MAPPINGS == 16_384
+    gc.collect()
+    monkeypatch.setattr(mapped_file, "MAX_MAPPINGS", len(mapped_file._Mapping.addresses) + 3)
+    for number in range(4):
+        save_day(tmp_path, DAY + datetime.timedelta(number), {"trade": numbered(40_000, number)})
+    source = Database(tmp_path)["trade"]
+    pieces = [piece for date in source.dates for piece in source.scan(date, ["size"], syms)]
+    assert mapping_count(tmp_path) == 3
+    assert [piece["size"][-1].value for piece in pieces] == [39_999, 40_000, 40_001, 40_002]
+    monkeypatch.undo()
+    list(source.scan(source.dates[-1], ["size"], syms))
+    assert mapping_count(tmp_path) == 4
+
+
+def test_a_few_rows_are_mapped_only_when_their_column_is_read_again(tmp_path):
+    save_day(tmp_path, DAY, {"trade": numbered(40_000)})
+    source = Database(tmp_path)["trade"]
+    for expected_count in (0, 2):
+        assert all_rows(source, {b"a"}) == numbered(1)
+        assert mapping_count(tmp_path) == expected_count
+
+
+@pytest.mark.parametrize("name", ["size", "text", "text#"])
+@pytest.mark.parametrize("is_mid_scan", [False, True])
+def test_a_file_that_is_cut_short_in_place_is_an_error(tmp_path, name, is_mid_scan):
+    rows = numbered(40_000)
+    save_day(tmp_path, DAY, {"trade": Table(rows.columns | {"text": column_of([string("ab")] * len(rows))})})
+    source = Database(tmp_path)["trade"]
+    all_rows(source)
+    pieces = source.scan(source.dates[0], ["size", "text"], None)
+    if is_mid_scan:
+        next(pieces)
+    os.truncate(tmp_path / "2024.01.02/trade" / name, 0)
+    with pytest.raises(StaleError, match=r"has been overwritten .* Reload it"):
+        next(pieces)
+
+
+@pytest.mark.parametrize("syms", [None, {b"b"}])
+@pytest.mark.parametrize("style", ["anymap", "nested"])
+def test_pieces_of_long_strings_are_bounded_in_bytes(tmp_path, monkeypatch, style, syms):
+    assert column_reader.BLOCK_BYTES == 32 << 20
+    monkeypatch.setattr(column_reader, "BLOCK_BYTES", 10_000)
+    lengths = [1000] * 50 + [30_000] + [0] * 2000 + [1000] * 50
+    texts = [bytes([97 + row % 26]) * length for row, length in enumerate(lengths)]
+    rows = Table(numbered(len(texts)).columns | {"text": column_of([string(text) for text in texts])})
+    save_day(tmp_path, DAY, {"trade": rows})
+    if style == "nested":
+        header = b"\xfe\x20\x57" + bytes(13)
+        (tmp_path / "2024.01.02/trade/text").write_bytes(header + np.cumsum(lengths).tobytes())
+        (tmp_path / "2024.01.02/trade/text#").write_bytes(b"".join(texts))
+    source = Database(tmp_path)["trade"]
+    pieces = list(source.scan(source.dates[0], ["sym", "size", "text"], syms))
+    assert concat_tables(pieces) == rows.take(slice(1 if syms else 0, None))
+    assert max(piece["text"].offsets[-2] for piece in pieces) < 10_000
+    assert len(pieces) < 20

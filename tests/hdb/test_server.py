@@ -2,6 +2,9 @@
 
 import datetime
 import shutil
+import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -9,9 +12,11 @@ import pytest
 from hdb.format.manifest import Origin
 from hdb.intraday.writer import IntradayWriter, clear_intraday
 from hdb.process import Hdb
+from tests.support.commands import free_port, running
 from tests.support.databases import DAY, save_day, save_hour, span, trades
 from tests.support.tiers import TierClient, saved_thread
 from tickcore.errors import QError, StaleRouteError, UsageError
+from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import Login
 from tickcore.ipc.frames import call_of
 from tickcore.protocol.coverage import HDB, SavedDay, SavedRange
@@ -177,3 +182,47 @@ def test_the_intraday_hdb_serves_committed_rows_and_keeps_its_tables_overnight(t
         save_hour(tmp_path, NEXT_DAY, {"trade": trades("C", 3)}, {"trade": (2, 3)})
         ihdb.call_json(RELOAD)
         assert ihdb.sizes() == [3]
+
+
+def test_a_column_that_is_restored_in_place_fails_its_queries_and_is_then_served(tmp_path):
+    root, sizes = tmp_path / "hdb", list(range(1, 40_001))
+    save_day(root, DAY, {"trade": trades("A " * len(sizes))})
+    column = root / "2024.01.02/trade/size"
+    backup = column.read_bytes()
+    port = free_port()
+    text = f"template:`DS_HDB\nhdbDirectory:`:hdb\nport:{port}\n"
+    with running(tmp_path / "hdb.q", text, port), TierClient(Address("127.0.0.1", port)) as hdb:
+        assert hdb.sizes() == sizes
+        column.write_bytes(b"")
+        with pytest.raises(QError, match="size is cut short"):
+            hdb.sizes()
+        column.write_bytes(backup)
+        assert hdb.sizes() == sizes
+        column.write_bytes(backup[:-8] + bytes(8))
+        assert hdb.sizes() == [*sizes[:-1], 0]
+
+
+_CUT_SHORT_IN_MID_QUERY = """
+import os, pathlib, resource, sys
+from hdb import process
+from hdb.parameters import HdbParameters
+from hdb.read.database import Database
+
+def query_while_cut_short(service):
+    source = Database(root)["trade"]
+    (piece,) = source.scan(source.dates[0], ["size"], None)
+    os.truncate(root / "2024.01.02/trade/size", 0)
+    return piece["size"].data.sum()
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+root, process.serve = pathlib.Path(sys.argv[1]), query_while_cut_short
+process.run(HdbParameters.build(port=0, hdb_directory=root))
+"""
+
+
+def test_a_server_whose_column_is_cut_short_in_mid_query_names_it_as_it_dies(tmp_path):
+    save_day(tmp_path, DAY, {"trade": trades("A " * 40_000)})
+    command = [sys.executable, "-c", _CUT_SHORT_IN_MID_QUERY, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+    assert done.returncode == -signal.SIGBUS
+    assert f"{tmp_path}/2024.01.02/trade/size was cut short" in done.stderr
