@@ -16,6 +16,7 @@ from tickcore.q.values import date, symbol
 from tickerplant.core import TickerplantCore
 from tickerplant.ingest._chunks import Chunk, View
 from tickerplant.pubsub import torq
+from tickerplant.pubsub.backlog import Backlog
 from tickerplant.pubsub.subscriber import KdbTickLink, RetickLink, SubscriberKind, SubscriberLink, Wanted
 
 _MAX_BATCH_BYTES = 4 << 20
@@ -56,6 +57,7 @@ class Fanout:
         self._batch: list[Chunk] = []
         self._batch_bytes = 0
         self._checkpoint_s = 0.0
+        self._backlog = Backlog(core.parameters.consumer_disconnect_size)
         self._torq = torq.Announcer(core)
 
     def add(self, subscriber: SubscriberLink) -> None:
@@ -65,6 +67,7 @@ class Fanout:
     def _remove(self, subscriber: SubscriberLink) -> None:
         del self.subscribers[subscriber.connection]
         self._live.discard(subscriber)
+        self._backlog.forget(subscriber)
         self._regroup()
 
     def attach(self, subscriber: SubscriberLink) -> None:
@@ -72,6 +75,7 @@ class Fanout:
         self.flush()
         if subscriber.connection in self.subscribers:
             self._live.add(subscriber)
+            subscriber.join_group()
             self._regroup()
 
     def _regroup(self) -> None:
@@ -119,6 +123,8 @@ class Fanout:
             self.release()
 
     def _send(self, chunk: Chunk) -> None:
+        if self._backlog.is_check_due:
+            self._check_backlog()
         starts = self._sequences
         self._sequences = ends = starts.copy()
         for table, row_count in chunk.row_counts.items():
@@ -130,6 +136,7 @@ class Fanout:
             except RetickError as error:
                 _cut_off(kdb_tick_group, error)
                 continue
+            self._backlog.note_queued(message, len(kdb_tick_group))
             for each in kdb_tick_group if message else ():
                 each.push(message)
         for encoder, group in self._retick_groups.values():
@@ -138,11 +145,19 @@ class Fanout:
             except RetickError as error:
                 _cut_off(group, error)
                 continue
+            self._backlog.note_queued(message, len(group))
             for subscriber in group if message else ():
                 if subscriber.is_lossy and subscriber.is_backed_up:
                     subscriber.skip({table: ends[table] for table in subscriber.wanted})
                 else:
                     subscriber.push(message, self._row_total)
+
+    def _check_backlog(self) -> None:
+        groups: dict[SubscriberLink, object] = {}
+        for kind in (self._kdb_tick_groups, self._retick_groups):
+            for encoder, group in kind.values():
+                groups |= dict.fromkeys(group, encoder)
+        self._backlog.check(self.subscribers.values(), groups, asyncio.get_running_loop().time())
 
     def send_u_end(self, day_end: DayEnd) -> None:
         """Tell every live subscriber that the day has ended, each in the form that it knows."""
@@ -178,6 +193,7 @@ class Fanout:
     async def send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
+            self._check_backlog()
             self._send_progress(Heartbeat(self._synced))
 
     def _send_progress(self, notice: Heartbeat | Synced) -> None:

@@ -35,6 +35,28 @@ class _Link:
         self.is_slow = False
         self._alert_bytes = parameters.consumer_alert_size
         self._limit_bytes = parameters.consumer_disconnect_size
+        self._held_bytes = 0
+        self._unshared_bytes = 0
+
+    @property
+    def queued_bytes(self) -> int:
+        return self.connection.queued_bytes + self._held_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        """What it has been sent, and what is queued."""
+        return self.connection.written_bytes + self._held_bytes
+
+    def join_group(self) -> None:
+        """From now on it is given the same messages as the others who want what it wants."""
+        self._unshared_bytes = self.total_bytes
+
+    @property
+    def shared_bytes(self) -> int:
+        """How much of its queue is its group's latest messages. TLS makes a copy for each connection."""
+        if self.connection.is_tls:
+            return self._held_bytes
+        return min(self.queued_bytes, self.total_bytes - self._unshared_bytes)
 
     def _keeps(self, queued_bytes: int, warns: bool = True) -> bool:
         """Give it what was queued before a write, so that one large update cuts nobody who is keeping up."""
@@ -65,10 +87,6 @@ class KdbTickLink(_Link):
         self.queries: dict[str, str] = {}
         """For some tables, the q-sql that each update goes through."""
 
-    @property
-    def queued_bytes(self) -> int:
-        return self.connection.queued_bytes
-
     def push(self, message: bytes) -> None:
         queued_bytes = self.connection.queued_bytes
         if (queued_bytes <= self._alert_bytes and not self.is_slow) or self._keeps(queued_bytes):
@@ -90,12 +108,12 @@ class RetickLink(_Link):
         self.is_joining = False
         """Live messages are held until earlier ones have been read from the logs."""
         self._held: deque[tuple[int, bytes]] = deque()
-        self._held_bytes = 0
         self._skipped: Sequences = {}
 
     @property
-    def queued_bytes(self) -> int:
-        return self.connection.queued_bytes + self._held_bytes
+    def shared_bytes(self) -> int:
+        """What comes from the logs is its own, and so is a queue with gaps in it."""
+        return 0 if self.is_lossy else self._held_bytes if self.is_joining else super().shared_bytes
 
     @property
     def is_backed_up(self) -> bool:

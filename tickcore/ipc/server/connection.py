@@ -54,6 +54,9 @@ class Connection(asyncio.BufferedProtocol):
         self.rights = Right.NONE
         self.is_sync = False
         self.is_closed = False
+        self.is_tls = False
+        self.written_bytes = self.write_count = 0
+        """All that has ever been queued for it."""
         self.body = b""
         """The message being handled, expanded and little-endian."""
         self._server = server
@@ -70,6 +73,8 @@ class Connection(asyncio.BufferedProtocol):
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Queue whole, encoded messages, which must not change afterwards. The caller bounds the queue."""
         if not self._transport.is_closing():
+            self.written_bytes += len(data)
+            self.write_count += 1
             self._transport.write(data)
 
     def send(self, value: Value) -> None:
@@ -118,6 +123,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         link = transport.get_extra_info("socket")
         self._handshake: ServerHandshake | None = ServerHandshake(self._server.users, link, self.write)
+        self.is_tls = transport.get_extra_info("ssl_object") is not None
         peer = transport.get_extra_info("peername")
         self.host = peer[0] if isinstance(peer, tuple) else ""
         self.peer = str(Address(*peer[:2])) if self.host else "a Unix socket"
@@ -181,6 +187,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _write_replies(self, parts: list[bytes]) -> None:
         if not self._transport.is_closing():
+            self.written_bytes += sum(map(len, parts))
+            self.write_count += 1
             self._transport.writelines(parts)
 
     def _handle_bytes(self, data: memoryview) -> int:
