@@ -7,5 +7,6 @@ by path.
 Days add their symbols to `sym` in date order, whatever order they are replayed and written in. Each day in
 progress has a thread in the parent, which waits for its worker and for its turn. A step is safe to repeat,
 because one whose worker dies is tried on another. A step that raises an unexpected exception is a bug: it
-fails its day at once, and the traceback is logged.
+fails its day at once, and the traceback is logged. A cluster that stays without workers fails every day that
+is left.
 """

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +16,7 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.pool import ThreadPool
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 from typing import Any, Protocol, TypeVar
 
 from tickcore.errors import PeerError, RetickError, import_extra
@@ -26,6 +27,7 @@ ATTEMPTS = 3
 CLUSTER_WAIT_S = 30
 
 _EXIT_WAIT_S = 5
+_WATCH_S = 1.0
 _DIED = "every worker that tried it died"
 _KILLED = f"{_DIED}. If they ran out of memory, lower --block-size."
 
@@ -171,10 +173,12 @@ class LocalWorkers:
 
 
 class ClusterWorkers:
-    """The scheduler itself moves a dead worker's calls to another."""
+    """The scheduler itself moves a dead worker's calls to another. With none left, it would wait for ever."""
 
     def __init__(self, address: str) -> None:
         self._dask = import_extra("distributed", "cluster")
+        self._lock, self._closed = Lock(), Event()
+        self._fault = ""
         options = {"timeout": CLUSTER_WAIT_S, "set_as_default": False}
         try:
             # Dask's timeout leaves out its handshake. This pool's thread can be abandoned in it.
@@ -192,6 +196,29 @@ class ClusterWorkers:
             self.close()
             raise PeerError(f"the Dask scheduler at {address} has no workers. Start some.") from None
         self.count: int = sum(self._client.nthreads().values())
+        Thread(target=self._watch, args=(address,), daemon=True).start()
+
+    def _watch(self, address: str) -> None:
+        """Fails every call, in progress or to come, once the cluster has been empty for `CLUSTER_WAIT_S`."""
+        deadline_s = None
+        while not self._closed.wait(_WATCH_S):
+            if self._has_workers():
+                deadline_s = None
+            elif deadline_s is None and not self._closed.is_set():
+                deadline_s = time.monotonic() + CLUSTER_WAIT_S
+                _log.warning("no worker is left at %s. Waiting %g s for one.", address, CLUSTER_WAIT_S)
+            elif deadline_s is not None and time.monotonic() >= deadline_s:
+                self._fault = (
+                    f"the Dask cluster at {address} has had no workers for {CLUSTER_WAIT_S:g} s. "
+                    "Start some, and run the backfill again."
+                )
+                self.close()
+
+    def _has_workers(self) -> bool:
+        try:
+            return bool(self._client.nthreads())
+        except Exception:  # Dask raises many kinds when its scheduler has gone.
+            return False
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
@@ -200,10 +227,13 @@ class ClusterWorkers:
             raise PeerError(_KILLED) from None
         except Exception as error:
             raise PeerError(
-                f"the cluster failed: {type(error).__name__}: {error}. Its workers need this version of "
+                self._fault
+                or f"the cluster failed: {type(error).__name__}: {error}. Its workers need this version of "
                 "Retick, and the logs and the HDB at the same paths."
             ) from error
         return _result_of(reply)
 
     def close(self) -> None:
-        self._client.close()
+        with self._lock:
+            self._closed.set()
+            self._client.close()

@@ -187,6 +187,25 @@ def test_a_dask_workers_exception_is_a_bug_with_a_traceback(caplog):
     assert "in loads" in caplog.text
 
 
+def test_a_cluster_that_loses_its_last_worker_fails_the_days_left_and_frees_the_lock(
+    site, tmp_path, monkeypatch, caplog
+):
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with LocalCluster(n_workers=0, **local) as cluster:
+        address, dask = cluster.scheduler_address, Path(sys.executable).with_name("dask")
+        flags = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--no-nanny"]
+        with started(dask, "worker", address, *flags, "--nthreads", 1, "--local-directory", tmp_path):
+            workers = ClusterWorkers(address)
+        monkeypatch.setattr("logrecovery.backfill.workers.CLUSTER_WAIT_S", 0.1)
+        recovery = site.recovery()
+        report = Backfill(recovery, recovery.finder.dated_days(), workers).run(no_bar)
+    assert ["has had no workers for 0.1 s" in day.error for day in report.days] == [True] * len(DATES)
+    assert caplog.text.count("no worker is left") == 1
+    backfill(site, "--workers", 1, "--to", DATES[0])
+
+
 class StuckOnOneDay:
     """Runs calls in this process. The second day's replay lasts until the workers are closed."""
 
