@@ -12,6 +12,7 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from hdb.format.headers import FLAT, is_flat_table
 from hdb.format.mapped_file import StoredFile
 from hdb.format.permissions import Permissions, not_ours
 from tickcore.errors import DataError, UnsupportedError
+from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import is_plain_name
 from tickcore.q.values import Array, Symbols, from_name
@@ -28,10 +30,15 @@ from tickcore.system.fs import File, FileSystem
 _HEAD = struct.Struct("<3sxi")
 _START = FLAT + bytes([QType.SYMBOL])
 _MAX_NUMBERED = 10_000_000
+_JOINED_NAMES = 1 << 16
+_SPLIT_BYTES = 1 << 20
 
 
 def terminated(names: Iterable[bytes]) -> bytes:
-    return b"\0".join([*names, b""])
+    """In batches, because a join takes 80 bytes for each of its items."""
+    rest = iter(names)
+    batches = iter(lambda: list(islice(rest, _JOINED_NAMES)), [])
+    return b"".join(b"\0".join([*batch, b""]) for batch in batches)
 
 
 def encode_names(names: Sequence[bytes]) -> bytes:
@@ -89,23 +96,40 @@ def _locked(fs: FileSystem, path: Path) -> Iterator[File]:
 
 def extend_domain(fs: FileSystem, path: Path, names: Sequence[bytes]) -> Array:
     """The positions of `names`, like q's `path?names`. Unseen ones are appended, durably."""
+    wanted = NameIndex()
+    codes = wanted.add(names)
     with _locked(fs, path) as file, StoredFile(path) as stored:
         text = _text_of(stored)
-        known = _split(text)
-        positions = dict(zip(reversed(known), range(len(known) - 1, -1, -1), strict=True))
-        unseen = [name for name in dict.fromkeys(names) if name not in positions]
-        positions.update(zip(unseen, range(len(known), len(known) + len(unseen)), strict=True))
+        positions, known_count = positions_in(text, wanted), text.count(0)
+        is_unseen = positions < 0
+        positions[is_unseen] = np.arange(known_count, known_count + is_unseen.sum())
+        added = terminated(compress(wanted, is_unseen.data))
         if not stored.is_compressed:
             try:
-                _append(file, len(text), terminated(unseen))
+                _append(file, len(text), added)
             except OSError:
                 # Or the next run could use names that will never reach the disk.
                 file.drop_cache()
                 raise
-        elif unseen:
-            _replace_with_plain(fs, path, [*known, *unseen])
+        elif added:
+            _replace_with_plain(fs, path, text + added)
         fs.sync_folder(path.parent)
-    return np.fromiter(map(positions.__getitem__, names), np.int64, len(names))
+    return positions.take(codes)
+
+
+def positions_in(text: bytes, wanted: NameIndex) -> Array:
+    """Where each name first comes in a domain's text, or -1. Its names are never all held at once."""
+    positions = np.full(len(wanted), -1, np.int64)
+    start = name_count = 0
+    while start < len(text):
+        end = text.find(0, start + _SPLIT_BYTES) + 1 or len(text)
+        codes = wanted.find(_split(text[start:end]))
+        places = np.flatnonzero(codes >= 0)
+        found, firsts = np.unique(codes[places], return_index=True)
+        is_first = positions[found] < 0
+        positions[found[is_first]] = name_count + places[firsts[is_first]]
+        start, name_count = end, name_count + len(codes)
+    return positions
 
 
 def _append(file: File, text_bytes: int, added: bytes) -> None:
@@ -120,11 +144,11 @@ def _append(file: File, text_bytes: int, added: bytes) -> None:
     file.sync()
 
 
-def _replace_with_plain(fs: FileSystem, path: Path, names: Sequence[bytes]) -> None:
+def _replace_with_plain(fs: FileSystem, path: Path, text: bytes) -> None:
     """A compressed file cannot be appended to. The draft's name is one that q skips."""
     path = path.resolve()
     with fs.drafting(path, path.with_name(f"{path.name}$"), 0o600) as file:
-        file.append(encode_names([]) + terminated(names))
+        file.append(encode_names([]) + text)
         Permissions(fs).keep(file.path, path)
 
 

@@ -16,7 +16,7 @@ from hdb.format.manifest import DayState, Origin, RecoveryNotes
 from hdb.format.mapped_file import StoredFile
 from hdb.format.partitions import dated_partitions
 from hdb.format.splay import State, read_column_names
-from hdb.format.sym_file import read_names
+from hdb.format.sym_file import positions_in, read_text
 from hdb.write.partition_swap import Stage, SwapReport
 from hdb.write.store import Existing, Store
 from logrecovery.eod.policy import Verdict, is_complete, judge
@@ -28,6 +28,7 @@ from logrecovery.report import TableReport
 from logrecovery.sort.column_output import Positions, symbols_of, write_table
 from tickcore.errors import DataError, RetickError
 from tickcore.log.sequences import extents
+from tickcore.q._name_index import NameIndex
 from tickcore.q.kxzipped import Compression
 from tickcore.q.qtypes import date_name
 from tickcore.q.values import to_name
@@ -107,11 +108,11 @@ class PartitionWriter:
 
     def _confirm_same(self, names: list[str]) -> None:
         sym = self._store.root / "sym"
-        known = set(read_names(sym)) if names and sym.exists() else set()
+        known = read_text(sym) if names and sym.exists() else b""
         for name in names:
             table, existing = self._replayed.tables[name], self._existing[name]
             is_as_long = table.row_count == existing.row_count and not existing.problem
-            if not (is_as_long and known >= {*symbols_of({name: table})}):
+            if not (is_as_long and (positions_in(known, NameIndex(symbols_of({name: table}))) >= 0).all()):
                 raise self._refusal(name)
         self._write(names)
         for name in names:
@@ -139,8 +140,7 @@ class PartitionWriter:
         if not names:
             return
         tables = {name: self._replayed.tables[name] for name in names}
-        symbols = symbols_of(tables)
-        positions = Positions(symbols, self._store.enumerate(symbols))
+        positions = self._enumerate(symbols_of(tables))
         compression = Compression.parse(self._parameters.compression)
         value_count = sum(table.row_count * len(table.schema.columns) for table in tables.values())
         with self._progress(f"Writing {date_name(self._date)}", value_count) as advance:
@@ -151,6 +151,9 @@ class PartitionWriter:
                 self._report.tables[name] = TableReport(
                     table.row_count, outcome, self._replayed.stats.rejects[name]
                 )
+
+    def _enumerate(self, symbols: list[bytes]) -> Positions:
+        return Positions(symbols, self._store.enumerate(symbols))
 
     def _column_order(self, name: str) -> list[str]:
         """That of the latest partition, from which q takes it for every date."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from itertools import repeat
+from functools import cached_property
 from threading import Event
 from typing import Protocol
 
@@ -15,10 +15,14 @@ from logrecovery.progress import Advance
 from logrecovery.sort.column_stats import ColumnStats, saved_order
 from logrecovery.sort.runs import Chunk
 from logrecovery.sort.symbols import SymList
+from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, ColumnSchema, TableSchema
 from tickcore.q.values import Array, Symbols, Vector
 from tickcore.q.wire import Items, decode_items
+from tickcore.system.heap import return_free_memory
+
+_MANY_SYMBOLS = 100_000
 
 
 class SortedTable(Protocol):
@@ -41,23 +45,33 @@ class Positions:
     """Where symbols are in a `sym` file."""
 
     def __init__(self, names: list[bytes], positions: Array) -> None:
-        self._by_name = dict(zip(names, positions.tolist(), strict=True))
+        """`names` are distinct."""
+        self._names = names
+        self._positions = np.append(positions, -1)
         self._by_code: dict[SymList, Array] = {}
+
+    @cached_property
+    def _index(self) -> NameIndex:
+        """Built whole before any thread sees it, so that they only read it."""
+        return NameIndex(self._names)
 
     def of_names(self, names: list[bytes]) -> Array:
         """A name that no saved row uses has no position, and gives -1."""
-        return np.fromiter(map(self._by_name.get, names, repeat(-1)), np.int64, len(names))
+        return self._positions.take(self._index.find(names))
 
     def by_code(self, sym_list: SymList) -> Array:
         if sym_list not in self._by_code:
-            self._by_code[sym_list] = self.of_names(list(sym_list.names))
+            self._by_code[sym_list] = self.of_names(sym_list.names)
+            del self._index  # Only an untyped column of symbols needs it again.
         return self._by_code[sym_list]
 
 
 def symbols_of(tables: Mapping[str, SortedTable]) -> list[bytes]:
     """The tables' symbols in the order in which kdb+ would add them to `sym`."""
-    ordered = (tables[name] for name in sorted(tables))
-    return list(dict.fromkeys(name for table in ordered for name in table.column_stats.symbols(table.schema)))
+    symbols = NameIndex()
+    for _, table in sorted(tables.items()):
+        symbols.add(table.column_stats.symbols(table.schema))
+    return symbols.names
 
 
 def in_order_of(names: Sequence[str], model: Sequence[str]) -> list[str]:
@@ -75,6 +89,8 @@ def write_table(
 
     table.sym_list.order()  # Brought up to date here, because several threads are about to read it.
     chunks, stopping = table.columns(), Event()
+    if len(by_code) > _MANY_SYMBOLS:
+        return_free_memory()  # The threads' heaps cannot use what enumerating has freed in this one's.
 
     def write(column: ColumnSchema) -> None:
         if table.schema.has_syms and column.name == SYM:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tickcore.q._name_index import NameIndex
 from tickcore.q.columns import nulls
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, ColumnSchema, TableSchema
@@ -27,11 +28,15 @@ class ColumnStats:
     """`firsts` has each column's symbols in order of first appearance in the log, which is the order in
     which kdb+ adds them to `sym`. `kinds` has the type bytes of each untyped column's values."""
 
-    firsts: dict[str, dict[bytes, None]] = field(default_factory=dict)
+    firsts: dict[str, NameIndex] = field(default_factory=dict)
     kinds: dict[str, set[int]] = field(default_factory=dict)
 
     def note_symbols(self, column: str, names: list[bytes]) -> None:
-        self.firsts.setdefault(column, {}).update(dict.fromkeys(names))
+        self.firsts.setdefault(column, NameIndex()).add(names)
+
+    def note_unseen(self, column: str, names: list[bytes]) -> None:
+        """As `note_symbols`, from a caller that knows each to be the first of its name."""
+        self.firsts.setdefault(column, NameIndex()).add_unseen(names)
 
     def note_items(self, column: str, items: Items) -> None:
         kinds = self.kinds.setdefault(column, set())
@@ -61,9 +66,10 @@ class ColumnStats:
         """Take in the statistics of the rows that follow these, and return the part that was new."""
         unseen = ColumnStats(kinds=later.kinds)
         for column, names in later.firsts.items():
-            known = self.firsts.setdefault(column, {})
-            unseen.firsts[column] = {name: None for name in names if name not in known}
-            known.update(names)
+            known = self.firsts.setdefault(column, NameIndex())
+            known_count = len(known)
+            known.add(names.names)
+            unseen.firsts[column] = NameIndex(known.names[known_count:])
         for column, kinds in later.kinds.items():
             self.kinds.setdefault(column, set()).update(kinds)
         return unseen
@@ -77,6 +83,6 @@ class ColumnStats:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> ColumnStats:
         return cls(
-            {column: dict.fromkeys(map(from_name, names)) for column, names in document["firsts"].items()},
+            {column: NameIndex([*map(from_name, names)]) for column, names in document["firsts"].items()},
             {column: set(kinds) for column, kinds in document["kinds"].items()},
         )

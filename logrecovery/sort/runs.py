@@ -86,7 +86,7 @@ class TableRuns:
         counts = self._counts.get(column, np.zeros(0, np.int64))
         if len(counts) <= (last := int(codes.max())):
             counts = self._counts[column] = np.pad(counts, (0, last + 1 - len(counts)))
-        self.column_stats.note_symbols(column, self.sym_list.named(tally(codes, counts)))
+        self.column_stats.note_unseen(column, self.sym_list.named(tally(codes, counts)))
 
     def groups(self) -> tuple[Array, Array]:
         """The codes of `sym` in saved order, and how many rows each has."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from logrecovery.sort._order import places_among
+from logrecovery.sort._order import places_among, sorted_positions
 from tickcore.coerce.updates import Columns
-from tickcore.q._symbols import SymbolTable
+from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Array, Column, Symbols, Table, Vector
@@ -23,9 +23,8 @@ class SymList:
 
     def order(self) -> Array:
         """Every code, in the order of the names' bytes."""
-        known = len(self._order)
-        if fresh := self.names[known:]:
-            codes = np.array(sorted(range(len(fresh)), key=fresh.__getitem__), np.int32) + np.int32(known)
+        if len(self.names) > len(self._order):
+            codes = sorted_positions(self.names, len(self._order))
             self._order = np.insert(self._order, places_among(self.names, self._order, codes), codes)
         return self._order
 
@@ -33,19 +32,19 @@ class SymList:
         """Each code's place in `order`."""
         order = self.order()
         ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order))
+        ranks[order] = np.arange(len(order), dtype=order.dtype)
         return ranks
 
     def named(self, codes: Array) -> list[bytes]:
-        return [self.names[code] for code in codes.tolist()]
+        return [self.names[code] for code in codes.data]
 
 
 class Interner:
     """Gives rows that come from no log the form of a log's blocks, with symbols in `names`."""
 
     def __init__(self) -> None:
-        self.names: list[bytes] = []
-        self._symbols = SymbolTable()
+        self._symbols = NameIndex()
+        self.names = self._symbols.names
 
     def columns(self, rows: Table, schema: TableSchema) -> Columns:
         return {column.name: self._stored(rows[column.name], column.qtype) for column in schema.columns}
@@ -57,5 +56,4 @@ class Interner:
             return column
         column = column.compact()
         codes = self._symbols.add(column.names)[column.codes]
-        self.names += self._symbols.names(len(self.names))
         return Symbols(np.ascontiguousarray(codes), self.names)

@@ -15,6 +15,7 @@ import numpy as np
 from logrecovery.sort.column_stats import ColumnStats
 from logrecovery.sort.runs import Chunk, TableRuns
 from logrecovery.sort.symbols import SymList
+from tickcore.q._name_index import NameIndex
 from tickcore.q.columns import concat
 from tickcore.q.qtypes import DAY_MS, QType
 from tickcore.q.schema import TableSchema
@@ -43,14 +44,12 @@ class MergedTable:
         self.schema = parts[0].schema
         self.row_count = sum(part.row_count for part in parts)
         self.column_stats = ColumnStats()
-        codes: dict[bytes, int] = {}
+        names = NameIndex()
         self._recodings = []
         for part in parts:
             self.column_stats.absorb(part.column_stats)
-            self._recodings.append(
-                np.array([codes.setdefault(x, len(codes)) for x in part.sym_list.names], "<i4")
-            )
-        self.sym_list = SymList(list(codes))
+            self._recodings.append(names.add(part.sym_list.names))
+        self.sym_list = SymList(names.names)
         self._parts, self._path, self._fs = parts, stem.with_suffix(".order"), fs
 
     def groups(self) -> tuple[Array, Array]:
@@ -95,14 +94,23 @@ class MergedTable:
             for stream, recoding in zip(streams, self._recodings, strict=True)
         ]
         for start in range(0, self.row_count, _CHUNK_ROWS):
-            parts = np.fromfile(self._path, "<i4", _CHUNK_ROWS, offset=4 * start)
-            counts = np.bincount(parts).tolist()
-            pieces = [
-                piece for taker, count in zip(takers, counts, strict=False) for piece in taker.take(count)
-            ]
-            rows = np.empty(len(parts), np.int64)
-            rows[np.argsort(parts, kind="stable")] = np.arange(len(parts))
-            yield _as_chunk(concat(pieces).take(rows))
+            waiting = np.fromfile(self._path, "<i4", _CHUNK_ROWS, offset=4 * start)
+            while len(waiting):
+                parts, waiting = np.split(waiting, [_rows_at_hand(waiting, takers)])
+                counts = np.bincount(parts).tolist()
+                pieces = [taker.take(count) for taker, count in zip(takers, counts, strict=False) if count]
+                rows = np.empty(len(parts), np.int64)
+                rows[np.argsort(parts, kind="stable")] = np.arange(len(parts))
+                yield _as_chunk(concat(pieces).take(rows))
+
+
+def _rows_at_hand(parts: Array, takers: Sequence[_Taker]) -> int:
+    """How many of the rows can be drawn from one chunk of each part, which bounds their bytes."""
+    held_counts = [taker.held_count() for taker in takers]
+    assert held_counts[parts[0]], "a part has fewer rows in this column than it has times"
+    parts = parts[: sum(held_counts)]
+    beyond = (np.flatnonzero(parts == number)[count:] for number, count in enumerate(held_counts))
+    return min((int(rows[0]) for rows in beyond if len(rows)), default=len(parts))
 
 
 def _as_integers(times: Array) -> Array:
@@ -140,16 +148,17 @@ class _Taker:
         self._column: Column = Vector(QType.BYTE, np.zeros(0))
         self._taken_count = 0
 
-    def take(self, row_count: int) -> Iterator[Column]:
-        while row_count:
-            if self._taken_count == len(self._column):
-                self._column, self._taken_count = self._next(), 0
-            piece = self._column.take(slice(self._taken_count, self._taken_count + row_count))
-            self._taken_count, row_count = self._taken_count + len(piece), row_count - len(piece)
-            yield piece
+    def held_count(self) -> int:
+        """The rows that `take` can give. 0 only at the end of the column."""
+        if self._taken_count == len(self._column) and (chunk := next(self._chunks, None)) is not None:
+            self._column, self._taken_count = self._as_column(chunk), 0
+        return len(self._column) - self._taken_count
 
-    def _next(self) -> Column:
-        chunk = next(self._chunks)
+    def take(self, row_count: int) -> Column:
+        self._taken_count += row_count
+        return self._column.take(slice(self._taken_count - row_count, self._taken_count))
+
+    def _as_column(self, chunk: Chunk) -> Column:
         if isinstance(chunk, Items):
             return Nested(chunk.offsets, Vector(QType.BYTE, chunk.data))
         return Vector(QType.BYTE, chunk if self._recoding is None else self._recoding.take(chunk))

@@ -244,3 +244,12 @@ def test_a_folder_in_the_way_of_a_draft_is_left_alone(tmp_path):
     with pytest.raises(IsADirectoryError):
         DISK.replace_file(tmp_path / "file", b"")
     assert (tmp_path / "file.draft/notes").exists()
+
+
+def test_a_sym_file_that_is_searched_in_pieces_gives_each_name_its_first_position(tmp_path, monkeypatch):
+    monkeypatch.setattr("hdb.format.sym_file._SPLIT_BYTES", 4)
+    monkeypatch.setattr("hdb.format.sym_file._JOINED_NAMES", 2)
+    known = [b"a", b"a", b"", b"a long name", b"b", b"a", b"c"]
+    (tmp_path / "sym").write_bytes(encode_names(known))
+    assert Store(tmp_path).enumerate([b"c", b"x", b"a", b"y", b"", b"z"]).tolist() == [6, 7, 0, 8, 2, 9]
+    assert read_names(tmp_path / "sym") == [*known, b"x", b"y", b"z"]

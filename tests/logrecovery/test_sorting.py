@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
@@ -19,11 +20,12 @@ from retick.demo.market import log_records
 from tests.support.databases import by_sym, expanded, read_table, trades
 from tests.support.recovery import DAILY, Site, every_type, m, quote, record, site_of
 from tickcore.errors import DataError
+from tickcore.log.read import single_pass
 from tickcore.q import wire
-from tickcore.q.columns import concat_tables
+from tickcore.q.columns import column_of, concat_tables
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
-from tickcore.q.values import Atom, Table, long, string, symbol, symbols, vector
+from tickcore.q.values import Atom, Table, Vector, long, string, symbol, symbols, vector
 from tickcore.text.schema_file import format_schema
 
 
@@ -56,7 +58,10 @@ def test_sym_grows_table_by_table_and_column_by_column_in_log_order(site, block_
     assert site.symbols() == [b"Q2", b"Q1", b"S2", b"S1", b"T1", b"T2"]
 
 
-@given(st.lists(st.binary(max_size=3), unique=True, max_size=60), st.sets(st.integers(0, 60)))
+@given(
+    st.lists(st.binary(max_size=3) | st.binary(max_size=3).map(b"1234567".__add__), unique=True, max_size=60),
+    st.sets(st.integers(0, 60)),
+)
 def test_a_sym_list_stays_in_order_however_its_names_arrive(names, pauses):
     sym_list = SymList([])
     for end in [*sorted(pauses), len(names)]:
@@ -207,3 +212,41 @@ def test_torq_air_partitions_come_back_byte_for_byte_through_a_log(tmp_path, cor
             "sym",
             *(name for name in table.columns if name != "sym"),
         ]
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_order_id_that_is_a_symbol_costs_little_more_than_its_name(tmp_path):
+    ids = [b"O%08d" % number for number in range(200_000)]
+    table = Table({"sym": symbols([b"A"] * len(ids)), "id": symbols(ids)})
+    site = site_of(tmp_path, table)
+    site.log(log_records("t", table, 1000))
+    assert peak_bytes(lambda: site.recover(block_size=20_000)) < 170 * len(ids)
+    assert site.symbols() == [b"A", *ids]
+    assert site.table("t") == table
+
+
+@pytest.mark.parametrize("series", ["a", "ab"])
+def test_long_strings_are_sorted_and_merged_a_few_at_a_time(tmp_path, monkeypatch, series):
+    monkeypatch.setattr(single_pass, "_LEAST_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(runs, "CHUNK_BYTES", 1 << 16)
+    times = np.arange(4000)
+    table = Table(
+        {
+            "sym": symbols([b"A"] * len(times)),
+            "time": Vector(QType.TIMESPAN, times),
+            "text": column_of([string(f"{time:010}" * 1000) for time in times]),
+        }
+    )
+    site = site_of(tmp_path, table)
+    for first, name in enumerate(series):
+        site.log(log_records("t", table.take(times[first :: len(series)]), 10), name=f"{name}2024.01.02")
+    assert peak_bytes(site.recover) < 20e6
+    assert site.table("t") == table

@@ -3,7 +3,8 @@
 Read `values` first, with `qtypes` beside it. A value holds exactly the numbers that q stores: nulls are
 sentinels, and day 0 is 2000.01.01. `schema` describes tables, and `columns` builds and joins their columns.
 `wire` turns a value into the bytes that logs, flat files and IPC messages all hold, and back. `kxzipped` is
-kdb+'s compressed-file wrapper. The Cython modules are the loops that go row by row.
+kdb+'s compressed-file wrapper. The Cython modules are the loops that go row by row, and two ways to number
+names: `SymbolTable` for those in a buffer, and `NameIndex` for those that are already Python objects.
 
 No length in the input is trusted: `wire` checks a whole value before it builds any of it. A decoded vector is
 a view of the input, so the input must not change while the value is in use. Nothing here starts a thread or

@@ -15,7 +15,7 @@ from tickcore.log.read.scan import Scan
 from tickcore.log.read.sources import Expanded
 from tickcore.log.sidecar import CHECKSUM, END, RECORDS, UNCHECKED, Sidecar
 
-_LEAST_BLOCK_BYTES = 64 << 20
+_LEAST_BLOCK_BYTES = 16 << 20
 _BLOCK_BYTES_A_ROW = 128
 
 
@@ -61,9 +61,10 @@ class LogPass:
         self.starts = self._block_sequences = decoder.sequences()
 
     def blocks(self, block_rows: int) -> Iterator[Block]:
-        block_bytes = max(_LEAST_BLOCK_BYTES, _BLOCK_BYTES_A_ROW * block_rows)
+        """A block of long rows ends early, so that it takes no more memory than one of short rows."""
         self._scanner.rows_left = block_rows
         for _ in self._steps():
+            block_bytes = _LEAST_BLOCK_BYTES + _BLOCK_BYTES_A_ROW * (block_rows - self._scanner.rows_left)
             if self._scanner.rows_left <= 0 or self.window.start - self._block_start >= block_bytes:
                 yield self._take_block()
                 self._scanner.rows_left = block_rows
