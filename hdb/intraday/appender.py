@@ -16,6 +16,7 @@ from hdb.format.headers import HEAP_HEADER, PAGE_BYTES, column_header, empty_col
 from hdb.format.splay import COLUMN_LIST, encode_column_names, plain_name
 from hdb.format.sym_file import encode_names, extend_domain, read_names, terminated
 from hdb.format.table_writer import write_files
+from hdb.intraday._rows import take_items
 from hdb.intraday.manifest import IntradayTable
 from tickcore.errors import DataError
 from tickcore.q import wire
@@ -40,6 +41,19 @@ def _as_array(numbers: dict[int, int]) -> Array:
     return array
 
 
+def _grouped(
+    partitions: Array, counts: Array, rows: Array | wire.Items
+) -> tuple[Array, Array, Array | wire.Items]:
+    """With each partition's rows together, in the order that they had, so that they take one write."""
+    keys = np.repeat(partitions.astype(np.min_scalar_type(partitions.max())), counts)
+    order, totals = np.argsort(keys, kind="stable"), np.bincount(keys)
+    if isinstance(rows, wire.Items):
+        rows = wire.Items(*take_items(np.ascontiguousarray(rows.offsets, np.int64), rows.data, order))
+    else:
+        rows = rows.take(order, axis=0)
+    return np.arange(len(totals)), totals, rows
+
+
 def _empty_files(schema: TableSchema) -> dict[str, bytes]:
     files = {column.name: empty_column(column.qtype) for column in schema.columns}
     return {**files, COLUMN_LIST: encode_column_names(schema.column_names)}
@@ -47,12 +61,18 @@ def _empty_files(schema: TableSchema) -> dict[str, bytes]:
 
 class TableAppender:
     def __init__(
-        self, fs: FileSystem, day_folder: Path, committed: IntradayTable, partitions: set[int]
+        self,
+        fs: FileSystem,
+        day_folder: Path,
+        committed: IntradayTable,
+        partitions: set[int],
+        partition_count: int,
     ) -> None:
         """`partitions` are those that already hold the table, with or without rows."""
         self._fs = fs
         self._day_folder = day_folder
         self._committed = committed
+        self._partition_count = partition_count
         self.schema = committed.schema
         self._row_counts = {name: _by_partition(committed.counts) for name in self.schema.column_names}
         self._companion_bytes = {
@@ -74,14 +94,20 @@ class TableAppender:
                     self._fs.make_folder(folder)
                 self._folders[partition] = folder
 
-    def append(self, column: str, partitions: Array, counts: Array, data: Chunk) -> None:
-        """Add the next `counts[i]` rows of `data` to partition `partitions[i]`, for each `i`."""
+    def append(self, column: str, positions: Array, counts: Array, data: Chunk) -> None:
+        """Add `data`, whose next `counts[i]` rows are of the sym at `positions[i]`, for each `i`.
+
+        A commit's rows should come in the order of their syms' names, which makes them quick to read.
+        """
         qtype = self.schema.qtypes[column]
+        header, width_bytes = column_header(qtype, 0), stored_dtype(qtype).itemsize
+        rows = as_items(data) if qtype is QType.LIST else stored_bytes(qtype, data).reshape(-1, width_bytes)
+        partitions = positions % self._partition_count
+        if np.bincount(partitions).max(initial=0) > 1:
+            partitions, counts, rows = _grouped(partitions, counts, rows)
         starts = offsets_of(counts).tolist()
         runs = [run for run in zip(partitions.tolist(), starts, starts[1:], strict=False) if run[1] < run[2]]
         self._make_folders(run[0] for run in runs)
-        header, width_bytes = column_header(qtype, 0), stored_dtype(qtype).itemsize
-        rows = as_items(data) if qtype is QType.LIST else stored_bytes(qtype, data).reshape(-1, width_bytes)
         assert len(rows) == starts[-1]
         row_counts = self._row_counts[column]
         for partition, start, stop in runs:
@@ -193,8 +219,11 @@ def cut_back(fs: FileSystem, folder: Path, table: IntradayTable, partition: int)
     """Return a table's folder in one partition to its committed state. Nothing is synced."""
     row_count = int(table.counts[partition]) if partition < len(table.counts) else 0
     if not row_count:
-        fs.remove(folder)
-        write_files(fs, folder, _empty_files(table.schema))
+        empty = _empty_files(table.schema)
+        for path in folder.iterdir() if folder.exists() else ():
+            if path.name not in empty:
+                fs.remove(path)
+        write_files(fs, folder, empty)
         return
     sizes = {
         column.name: len(column_header(column.qtype, 0)) + row_count * stored_dtype(column.qtype).itemsize

@@ -1,7 +1,8 @@
 """What is committed in one date of an intraday directory: `<date>/retick$/manifest.json`.
 
-Rows lie in `<date>/<position of their sym in that date's sym file>/<table>/`. Files may hold more rows than
-the manifest says, and those are not yet data.
+Rows lie in `<date>/<partition>/<table>/`, where the partition is the position of their sym in that date's
+`sym` file, modulo `partition_count`. Files may hold more rows than the manifest says, and those are not yet
+data.
 """
 
 from __future__ import annotations
@@ -22,6 +23,10 @@ from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
 from tickcore.system.versioned_json import StoredFormat
 
 _FORMAT = StoredFormat("intraday manifest", 2)
+_NEVER_WRAPS = (1 << 31) - 1
+"""The partition count of version 1, which gave each sym its own."""
+
+MAX_PARTITIONS = 512
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,12 @@ class IntradayManifest:
     tables: dict[str, IntradayTable] = field(default_factory=dict)
     commits: tuple[Commit, ...] = ()
     name_count: int = 0
+    partition_count: int = MAX_PARTITIONS
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a partition may hold more than one sym."""
+        return self.name_count > self.partition_count
 
     def partitions(self) -> set[int]:
         """Those with rows, and 0: q would take a first partition such as 1024 for a year."""
@@ -94,9 +105,8 @@ class IntradayManifest:
     def write(self, fs: FileSystem, folder: Path) -> None:
         tables = {name: table.to_json() for name, table in self.tables.items()}
         commits = [{"log": asdict(commit.log), "notes": commit.notes} for commit in self.commits]
-        _FORMAT.write(
-            fs, manifest_path(folder), {"tables": tables, "commits": commits, "name_count": self.name_count}
-        )
+        counts = {"name_count": self.name_count, "partition_count": self.partition_count}
+        _FORMAT.write(fs, manifest_path(folder), {"tables": tables, "commits": commits, **counts})
 
 
 def manifest_path(folder: Path) -> Path:
@@ -118,6 +128,7 @@ def read_intraday_manifest(folder: Path) -> IntradayManifest:
             {name: IntradayTable.from_json(table) for name, table in document["tables"].items()},
             tuple(Commit(SourceLog(**commit["log"]), commit["notes"]) for commit in document["commits"]),
             document["name_count"],
+            document.get("partition_count", _NEVER_WRAPS),
         )
 
 

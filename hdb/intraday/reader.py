@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from hdb.format.column_reader import ColumnFile
-from hdb.format.headers import column_header, stored_dtype
+from hdb.format.headers import PAGE_BYTES, column_header, stored_dtype
 from hdb.format.sym_file import read_names
+from hdb.intraday._rows import gather, take_items
 from hdb.intraday.appender import changed_error
 from hdb.intraday.manifest import read_intraday_manifest
+from hdb.intraday.order import Batch, OwnPartitions, SharedPartitions, SymOrder, by_partition, opened, part_of
 from tickcore.q import wire
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM
 from tickcore.q.values import Array, offsets_of
 
-Batch: TypeAlias = list[tuple[int, int, int]]
-"""Ranges of rows to read together: a partition, its first row, and the row to stop at."""
-
-_BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 19
+_BATCH_BYTES = 32 << 20
+_HEAP_BYTES = 4 << 20
+_OFFSET_MASK = (1 << 56) - 1
 
 
 class IntradayDay:
@@ -40,78 +41,103 @@ class IntradayDay:
             raise changed_error(self.folder / SYM)
         return names
 
-    def counts(self, table: str) -> Array:
-        """Rows by partition, for every position in `names` and for partition 0."""
-        counts = self.manifest.tables[table].counts
-        return np.pad(counts, (0, max(1, len(self.names), len(counts)) - len(counts)))
+    @cached_property
+    def _positions(self) -> dict[bytes, int]:
+        return dict(zip(self.names, range(self.manifest.name_count), strict=False))
 
     @cached_property
-    def _partitions_by_name(self) -> dict[bytes, int]:
-        used = [partition for partition in self.manifest.partitions() if partition < len(self.names)]
-        return dict(sorted((self.names[partition], partition) for partition in used)) or {b"": 0}
+    def _in_sym_order(self) -> Array:
+        return np.array(sorted(range(self.manifest.name_count), key=self.names.__getitem__), np.int64)
 
     def in_sym_order(self, syms: Collection[bytes] | None = None) -> Array:
-        """The partitions of `syms`, or all of them, in the order of their names' bytes."""
-        known = self._partitions_by_name
-        return np.array(
-            [known[name] for name in (known if syms is None else sorted(known.keys() & set(syms)))], np.int64
-        )
+        """The positions of `syms`, or of all names, in the order of their bytes."""
+        if syms is None:
+            return self._in_sym_order
+        known = self._positions
+        return np.array([known[name] for name in sorted(set(syms)) if name in known], np.int64)
 
-    def batches(self, table: str, partitions: Array) -> Iterator[Batch]:
-        """All the rows of `partitions`, in that order, a bounded number at a time."""
-        batch: Batch = []
-        room = _BATCH_ROWS
-        for partition, count in zip(
-            partitions.tolist(), self.counts(table)[partitions].tolist(), strict=True
-        ):
-            start = 0
-            while start < count:
-                stop = min(count, start + room)
-                batch.append((partition, start, stop))
-                room -= stop - start
-                start = stop
-                if not room:
-                    yield batch
-                    batch, room = [], _BATCH_ROWS
-        if batch:
+    def order(self, table: str, positions: Array) -> SymOrder:
+        """The rows of the syms at `positions`, in that order. A table with no syms gives all its rows."""
+        manifest, stored = self.manifest, self.manifest.tables[table]
+        if not stored.schema.has_syms:
+            return OwnPartitions(np.zeros(1, np.int64), stored.counts)
+        positions = positions[positions < manifest.name_count]
+        if not manifest.is_shared:
+            return OwnPartitions(positions, stored.counts)
+        wanted = np.flatnonzero(np.bincount(positions % manifest.partition_count)[: len(stored.counts)])
+        paths = {each: self._path(each, table, SYM) for each in wanted.tolist() if stored.counts[each]}
+        return SharedPartitions(positions, stored.counts, manifest.name_count, paths)
+
+    def batches(self, table: str, columns: Sequence[str], order: SymOrder) -> Iterator[Batch]:
+        """The rows of `order`, so few at a time that all of `columns` can be held at once."""
+        qtypes = self.manifest.tables[table].schema.qtypes
+        row_bytes = sum(stored_dtype(qtypes[column]).itemsize for column in columns)
+        for batch in order.batches(min(BATCH_ROWS, _BATCH_BYTES // row_bytes)):
+            yield from self.split(table, columns, batch)
+
+    def split(self, table: str, columns: Sequence[str], batch: Batch) -> Iterator[Batch]:
+        """Parts of `batch` in which the general columns among `columns` have a bounded number of bytes."""
+        stored = self.manifest.tables[table]
+        heaps = {
+            name: each for name in columns if (each := stored.companion_bytes.get(f"{name}#")) is not None
+        }
+        partitions = np.flatnonzero(np.bincount(batch["partition"])) if heaps else None
+        if sum(sizes[partitions].sum() for sizes in heaps.values()) <= _HEAP_BYTES:
             yield batch
+            return
+        sizes = np.sum([self._item_bytes(table, name, batch) for name in heaps], axis=0)
+        starts = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // _HEAP_BYTES, prepend=-1))
+        for first, limit in itertools.pairwise([*starts.tolist(), len(sizes)]):
+            yield part_of(batch, first, limit)
 
-    def chunks(self, table: str, column: str, partitions: Array) -> Iterator[Array | wire.Items]:
-        return (self.read(table, column, batch) for batch in self.batches(table, partitions))
+    def _item_bytes(self, table: str, column: str, batch: Batch) -> Array:
+        """Items lie in the heap in row order, so each ends where the next row's begins."""
+        stored = self.manifest.tables[table]
+        starts = self._read_fixed(table, column, batch).view(np.int64) & _OFFSET_MASK
+        ends, lasts = np.roll(starts, -1), batch["place"] + batch["row_count"] - 1
+        ends[lasts] = stored.companion_bytes[f"{column}#"][batch["partition"]] - PAGE_BYTES
+        is_followed = batch["start"] + batch["row_count"] < stored.counts[batch["partition"]]
+        following = batch[is_followed]
+        following["start"] += following["row_count"]
+        following["row_count"], following["place"] = 1, np.arange(len(following))
+        ends[lasts[is_followed]] = self._read_fixed(table, column, following).view(np.int64) & _OFFSET_MASK
+        sizes: Array = (ends - starts).clip(0)
+        return sizes
+
+    def chunks(self, table: str, column: str, positions: Array) -> Iterator[Array | wire.Items]:
+        batches = self.batches(table, [column], self.order(table, positions))
+        return (self.read(table, column, batch) for batch in batches)
 
     def read(self, table: str, column: str, batch: Batch) -> Array | wire.Items:
         """Stored values, positions in `names`, or a general column's items."""
         qtype = self.manifest.tables[table].schema.qtypes[column]
         if column == SYM and qtype is QType.SYMBOL:
-            partitions, starts, stops = np.array(batch, np.int64).T
-            return np.repeat(partitions, stops - starts)
-        ranges = [
-            (f"{self.folder}/{partition}/{table}/{column}", start, stop) for partition, start, stop in batch
-        ]
-        return _read_items(ranges) if qtype is QType.LIST else _read_fixed(qtype, ranges)
+            steps = batch[np.argsort(batch["place"])]
+            return np.repeat(steps["position"].astype(np.int64), steps["row_count"])
+        return (self._read_items if qtype is QType.LIST else self._read_fixed)(table, column, batch)
 
+    def _path(self, partition: int, table: str, column: str) -> str:
+        return f"{self.folder}/{partition}/{table}/{column}"
 
-def _read_fixed(qtype: QType, ranges: list[tuple[str, int, int]]) -> Array:
-    """There may be 50,000 small files, all of known layout, so each costs just three system calls."""
-    values = np.empty(sum(stop - start for _, start, stop in ranges), stored_dtype(qtype))
-    header_bytes, width_bytes = len(column_header(qtype, 0)), values.itemsize
-    rest = values.view(np.uint8).data
-    for path, start, stop in ranges:
-        size_bytes = (stop - start) * width_bytes
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            if os.preadv(descriptor, [rest[:size_bytes]], header_bytes + start * width_bytes) != size_bytes:
-                raise changed_error(path)
-        finally:
-            os.close(descriptor)
-        rest = rest[size_bytes:]
-    return values
+    def _read_fixed(self, table: str, column: str, batch: Batch) -> Array:
+        qtype = self.manifest.tables[table].schema.qtypes[column]
+        values = np.empty(batch["row_count"].sum(), stored_dtype(qtype))
+        header_bytes, out = len(column_header(qtype, 0)), values.view(np.uint8)
+        for partition, steps in by_partition(batch):
+            with opened(self._path(partition, table, column)) as descriptor:
+                gather(descriptor, header_bytes, values.itemsize, steps, out)
+        return values
 
-
-def _read_items(ranges: list[tuple[str, int, int]]) -> wire.Items:
-    parts = []
-    for path, start, stop in ranges:
-        with ColumnFile(path) as file:
-            parts.append(file.items(start, stop))
-    lengths = np.concatenate([np.diff(part.offsets) for part in parts])
-    return wire.Items(offsets_of(lengths), np.concatenate([part.data for part in parts]))
+    def _read_items(self, table: str, column: str, batch: Batch) -> wire.Items:
+        parts = []
+        for partition, steps in by_partition(batch):
+            starts, stops = steps["start"], steps["start"] + steps["row_count"]
+            breaks = np.flatnonzero(starts[1:] != stops[:-1])
+            ranges = zip(starts[[0, *(breaks + 1)]].tolist(), stops[[*breaks, -1]].tolist(), strict=True)
+            with ColumnFile(self._path(partition, table, column)) as file:
+                parts += [file.items(start, stop) for start, stop in ranges]
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        counts, as_read = batch["row_count"], np.arange(len(offsets) - 1)
+        rows = np.empty_like(as_read)
+        rows[as_read + np.repeat(batch["place"] - offsets_of(counts)[:-1], counts)] = as_read
+        return wire.Items(*take_items(offsets, np.concatenate([part.data for part in parts]), rows))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import errno
 import itertools
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +16,10 @@ import numpy as np
 from hdb.format.manifest import SourceLog
 from hdb.format.partitions import folder_names
 from hdb.format.splay import plain_name
-from hdb.format.sym_file import extend_domain, read_names
+from hdb.format.sym_file import extend_domain, read_text
 from hdb.intraday.appender import TableAppender, changed_error, cut_back
 from hdb.intraday.manifest import (
+    MAX_PARTITIONS,
     Commit,
     IntradayManifest,
     IntradayTable,
@@ -25,12 +27,38 @@ from hdb.intraday.manifest import (
     read_intraday_manifest,
 )
 from hdb.write.partition_swap import hold_lock
-from tickcore.errors import UsageError
+from tickcore.errors import RetickError, UsageError
 from tickcore.log.sequences import Spans, extents, union
-from tickcore.q.qtypes import date_name
+from tickcore.q.qtypes import QType, date_name
 from tickcore.q.schema import SYM, TableSchema
 from tickcore.q.values import Array
 from tickcore.system.fs import DISK, PRIVATE_FOLDER, FileSystem
+
+MAX_FILES = 25_000
+"""A date has fewer files and folders than this, unless a single partition needs more."""
+
+_OTHER_FILES = 16
+
+
+class TooManyFiles(RetickError):
+    """The tables have outgrown the date's partitions. They would fit in `partition_count`."""
+
+    def __init__(self, folder: Path, partition_count: int) -> None:
+        super().__init__(
+            f"{folder} would pass {MAX_FILES:,} files with the tables and columns that have been added. "
+            "Put back all the day's logs to have it rebuilt, or leave it to be saved when the day ends."
+        )
+        self.partition_count = partition_count
+
+
+def _files_in_partition(tables: Iterable[TableSchema]) -> int:
+    """Its folder, each table's folder and `.d`, and the columns. A general one has up to three files."""
+    return 1 + sum(2 + sum(3 if x.qtype is QType.LIST else 1 for x in table.columns) for table in tables)
+
+
+def _partition_count_for(tables: Iterable[TableSchema]) -> int:
+    """Half of the files are left for tables and columns that come later in the day."""
+    return max(1, min(MAX_PARTITIONS, MAX_FILES // 2 // _files_in_partition(tables)))
 
 
 def _day_folder(directory: Path, day: datetime.date) -> Path:
@@ -57,21 +85,33 @@ class IntradayWriter:
             held.enter_context(hold_lock(self._fs, self.folder.parent, self.folder.name))
             self._fs.ensure_folder(self._marker.parent)
             self.manifest = read_intraday_manifest(self.folder)
-            sym = self.folder / SYM
-            if len(read_names(sym) if sym.exists() else ()) < self.manifest.name_count:
-                raise changed_error(sym)
+            self._partition_count = self.manifest.partition_count
+            if self._name_count() < self.manifest.name_count:
+                raise changed_error(self.folder / SYM)
             if self._marker.exists():
                 self._cut_back()
             self._held = held.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with self._held, suppress(OSError, RetickError):
+            # On a full disk the room is given back at once, unless the new manifest may be in place.
+            is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            if (
+                is_full
+                and self._is_marked
+                and read_intraday_manifest(self.folder).commits == self.manifest.commits
+            ):
+                self._cut_back()
+
+    def _name_count(self) -> int:
+        sym = self.folder / SYM
+        return read_text(sym).count(0) if sym.exists() else 0
 
     def _cut_back(self) -> None:
         """The marker stays until the next commit, which syncs this too."""
         partitions = {str(partition) for partition in self.manifest.partitions()}
-        for name in folder_names(self.folder):
+        for name in sorted(folder_names(self.folder), key=partitions.__contains__):
             if name not in partitions:
                 self._fs.remove(self.folder / name)
                 continue
@@ -92,15 +132,34 @@ class IntradayWriter:
         """The positions of `names` in this date's own `sym`."""
         return extend_domain(self._fs, self.folder / SYM, names)
 
+    def expect(self, tables: Iterable[TableSchema], at_most: int = MAX_PARTITIONS) -> None:
+        """Choose a partition count that suits `tables`, as far as the committed rows allow. Call it first."""
+        assert not self._tables
+        wanted = min(at_most, _partition_count_for(tables))
+        self._partition_count = min(self._partition_count, max(wanted, self.manifest.name_count))
+
+    def _check_file_count(self, schema: TableSchema) -> None:
+        committed = {name: table.schema for name, table in self.manifest.tables.items()}
+        tables = (
+            committed | {name: each.schema for name, each in self._tables.items()} | {schema.name: schema}
+        )
+        count = _files_in_partition(tables.values())
+        is_wider = count > _files_in_partition(committed.values())
+        if is_wider and self._partition_count > max(1, (MAX_FILES - _OTHER_FILES) // count):
+            raise TooManyFiles(self.folder, _partition_count_for(tables.values()))
+
     def table(self, schema: TableSchema) -> TableAppender:
         """Declare a table for the next commit, whether or not it will be given rows."""
+        self._check_file_count(schema)
         self._mark()
         name = plain_name(schema.name)
         if name not in self._tables:
             committed = self.manifest.tables.get(name)
             partitions = self.manifest.partitions() if committed else set()
             committed = committed or IntradayTable(TableSchema(name, ()), np.zeros(0, np.int64))
-            self._tables[name] = TableAppender(self._fs, self.folder, committed, partitions)
+            self._tables[name] = TableAppender(
+                self._fs, self.folder, committed, partitions, self._partition_count
+            )
         self._tables[name].widen(schema)
         return self._tables[name]
 
@@ -133,9 +192,10 @@ class IntradayWriter:
                 syms=tuple(syms),
                 lost_count=table.lost_count + (lost_counts or {}).get(name, 0),
             )
-        self.enumerate([])
+        if not before.commits:
+            self.enumerate([])
         after = IntradayManifest(
-            tables, (*before.commits, Commit(log, notes or {})), len(read_names(self.folder / SYM))
+            tables, (*before.commits, Commit(log, notes or {})), self._name_count(), self._partition_count
         )
         partitions = after.partitions()
         for appender in self._tables.values():

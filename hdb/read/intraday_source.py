@@ -69,7 +69,8 @@ class IntradaySource(DatedSource):
         stored = day.manifest.tables[name].schema.columns
         present = [column for column in stored if column.name in columns] or stored[:1]
         try:
-            for batch in day.batches(name, day.in_sym_order(syms)):
+            order = day.order(name, day.in_sym_order(syms))
+            for batch in day.batches(name, [each.name for each in present], order):
                 piece = {
                     each.name: _typed(each, day.read(name, each.name, batch), day.names) for each in present
                 }

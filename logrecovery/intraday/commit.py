@@ -16,9 +16,9 @@ from logrecovery.eod.policy import is_complete
 from logrecovery.eod.recovery import Recovery
 from logrecovery.eod.replay_day import add_to_report
 from logrecovery.eod.writedown import save_rejects
+from logrecovery.intraday.firsts import add_firsts
 from logrecovery.intraday.interval_record import (
     IntervalCommit,
-    column_stats_of,
     committed_intervals,
     tables_of,
 )
@@ -27,13 +27,13 @@ from logrecovery.replay.replayer import Replayer
 from logrecovery.replay.stats import ReplayStats
 from logrecovery.report import DayReport, TableReport
 from logrecovery.sort.column_output import Positions, SortedTable, symbols_of
-from logrecovery.sort.column_stats import saved_order
+from logrecovery.sort.column_stats import ColumnStats, saved_order
 from tickcore.coerce.schema_changes import of_day
 from tickcore.log.findings import Finding
 from tickcore.log.names import find_gaps
 from tickcore.log.sequences import Spans, all_spans
 from tickcore.q.qtypes import QType
-from tickcore.q.values import offsets_of
+from tickcore.q.values import Array, offsets_of
 from tickcore.q.wire import Items
 
 
@@ -58,6 +58,7 @@ def commit_interval(
     writer: IntradayWriter,
     scratch: Path,
     report: DayReport,
+    max_partitions: int,
 ) -> None:
     """Rows that are committed already, or that stay `in_hdb`, are passed over."""
     intervals, committed = committed_intervals(writer.manifest), writer.manifest.tables
@@ -72,6 +73,8 @@ def commit_interval(
     )
     tables = {name: replay.sorted(name) for name in _tables(recovery, log, replay)}
     with report.timing("write"):
+        expected = replay.schema | declared | {name: table.schema for name, table in tables.items()}
+        writer.expect([table for name, table in expected.items() if takes(name)], max_partitions)
         symbols = symbols_of(tables)
         positions = Positions(symbols, writer.enumerate(symbols))
         for name, table in tables.items():
@@ -80,23 +83,29 @@ def commit_interval(
             report.tables[name] = TableReport(table.row_count, "appended", stats.rejects[name])
     with report.timing("commit"):
         report.kept_aside = save_rejects(replay.quarantine_paths, recovery.store, day.date, recovery.fs)
+        filled = {name: table for name, table in tables.items() if table.row_count}
+        seen = {name: _firsts(table, positions) for name, table in filled.items()}
         interval = IntervalCommit(
             settings_of(recovery),
             {name: table for name, table in replay.schema.items() if name in tables or stats.records[name]},
             stats,
-            {
-                name: column_stats_of(intervals, table.schema).absorb(table.column_stats)
-                for name, table in tables.items()
-                if table.row_count
-            },
+            {name: ColumnStats(kinds=table.column_stats.kinds) for name, table in filled.items()},
             bool(replay.passed_over),
             report.kept_aside,
+            add_firsts(recovery.fs, writer.folder, intervals, seen),
         )
         notes = interval.to_json()
         stats.note(_new_gaps(intervals, log))
         _commit(writer, stats, [*tables, *writer.manifest.tables], notes, recovery.selection.syms)
     add_to_report(stats, report)
     report.folder = str(writer.folder)
+
+
+def _firsts(table: SortedTable, positions: Positions) -> dict[str, Array]:
+    """By column, where its symbols are in the date's `sym`, in order of first appearance."""
+    stats = table.column_stats
+    enumerated = [x.name for x in table.schema.columns if stats.saved_type(x) is QType.SYMBOL]
+    return {name: positions.of_names(list(stats.firsts.get(name, ()))) for name in enumerated}
 
 
 def _commit(
@@ -129,9 +138,9 @@ def _append(table: SortedTable, appender: TableAppender, positions: Positions) -
     by_code = positions.by_code(table.sym_list)
     if table.schema.has_syms:
         codes, counts = table.groups()
-        partitions = by_code[codes]
+        syms = by_code[codes]
     else:
-        partitions, counts = np.zeros(1, np.int64), np.array([table.row_count])
+        syms, counts = np.zeros(1, np.int64), np.array([table.row_count])
     bounds = offsets_of(counts)
     # One thread: with thousands of short writes, two would spend their time trading the interpreter's lock.
     for name, chunks in table.columns().items():
@@ -139,5 +148,5 @@ def _append(table: SortedTable, appender: TableAppender, positions: Positions) -
         for chunk in chunks:
             groups, shares = shares_of(bounds, start, start + len(chunk))
             stored = by_code.take(chunk) if is_symbol and not isinstance(chunk, Items) else chunk
-            appender.append(name, partitions[groups], shares, stored)
+            appender.append(name, syms[groups], shares, stored)
             start += len(chunk)

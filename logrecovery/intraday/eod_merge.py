@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from hdb.intraday.reader import IntradayDay
+from hdb.intraday._rows import STEP
+from hdb.intraday.order import SymOrder
+from hdb.intraday.reader import BATCH_ROWS, IntradayDay
 from logrecovery.eod.recovery import Recovery
 from logrecovery.eod.replay_day import ReplayedDay
+from logrecovery.intraday.firsts import column_stats_of
 from logrecovery.intraday.interval_record import (
     IntervalCommit,
     archived,
-    column_stats_of,
     is_one_series,
     tables_of,
     uncommitted,
@@ -31,6 +34,7 @@ from tickcore.log.findings import Finding, FindingKind
 from tickcore.log.sequences import row_count_in
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Array
+from tickcore.system.fs import FileSystem
 
 
 class CommittedTable:
@@ -40,25 +44,41 @@ class CommittedTable:
     """More than there are cores: hours-old files come from the disk, and each small read waits for it."""
 
     def __init__(
-        self, stored: IntradayDay, sym_list: SymList, schema: TableSchema, column_stats: ColumnStats
+        self,
+        stored: IntradayDay,
+        sym_list: SymList,
+        schema: TableSchema,
+        column_stats: ColumnStats,
+        plan: Path,
+        fs: FileSystem,
     ) -> None:
+        """`plan` is a scratch file for the batches, which are found once and then used for every column."""
         self.schema = schema
         self.sym_list = sym_list
         self.column_stats = column_stats
         self.row_count = stored.manifest.tables[schema.name].row_count
-        self._stored = stored
+        self._stored, self._plan, self._fs = stored, plan, fs
+
+    @cached_property
+    def _order(self) -> SymOrder:
+        return self._stored.order(self.schema.name, self.sym_list.order())
 
     def groups(self) -> tuple[Array, Array]:
-        counts = self._stored.counts(self.schema.name)
-        order = self.sym_list.order() if self.schema.has_syms else np.zeros(1, np.int32)
-        order = order[counts[order] > 0]
-        return order, counts[order]
+        return self._order.positions, self._order.counts
 
     def columns(self) -> dict[str, Iterator[Chunk]]:
-        partitions, _ = self.groups()
-        return {
-            name: self._stored.chunks(self.schema.name, name, partitions) for name in self.schema.column_names
-        }
+        lengths = []
+        with self._fs.create(self._plan) as file:
+            for batch in self._order.batches(BATCH_ROWS):
+                file.append(batch.view(np.uint8))
+                lengths.append(len(batch))
+        return {name: self._chunks(name, lengths) for name in self.schema.column_names}
+
+    def _chunks(self, column: str, lengths: list[int]) -> Iterator[Chunk]:
+        with self._plan.open("rb") as file:
+            for length in lengths:
+                for batch in self._stored.split(self.schema.name, [column], np.fromfile(file, STEP, length)):
+                    yield self._stored.read(self.schema.name, column, batch)
 
 
 class NeedsReplay(Exception):
@@ -81,7 +101,14 @@ def merge_intraday(
     schema = {name: table for interval in intervals for name, table in interval.schema.items()}
     schema |= recovery.replayer.schema(day, tables_of(intervals))
     committed: dict[str, SortedTable] = {
-        name: CommittedTable(stored, sym_list, schema[name], column_stats_of(intervals, schema[name]))
+        name: CommittedTable(
+            stored,
+            sym_list,
+            schema[name],
+            column_stats_of(stored, intervals, schema[name]),
+            scratch / f"{name}.plan",
+            recovery.fs,
+        )
         for name, table in tables.items()
         if table.row_count
     }

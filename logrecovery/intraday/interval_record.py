@@ -28,7 +28,8 @@ _FORMAT = StoredFormat("intraday commit", 2)
 @dataclass
 class IntervalCommit:
     """`settings` are the parameters that decide which rows were saved, and `schema` is as logged.
-    `column_stats` has, for each table with rows, what the log added to those of the earlier intervals.
+    `column_stats` has, for each table with rows, the kinds of its untyped values, and in version 1 its new
+    symbols. `firsts` says where those are now: see the module of that name.
     `has_other_tables`: it also has rows of tables that go straight to the HDB.
     """
 
@@ -38,6 +39,7 @@ class IntervalCommit:
     column_stats: dict[str, ColumnStats]
     has_other_tables: bool
     kept_aside: list[str]
+    firsts: dict[str, dict[str, tuple[int, int]]]
 
     @property
     def log(self) -> SourceLog:
@@ -57,6 +59,7 @@ class IntervalCommit:
                 "news": {name: column_stats.to_json() for name, column_stats in self.column_stats.items()},
                 "has_more": self.has_other_tables,
                 "kept_aside": self.kept_aside,
+                "firsts": self.firsts,
             }
         )
 
@@ -70,6 +73,7 @@ class IntervalCommit:
             {name: ColumnStats.from_json(column_stats) for name, column_stats in document["news"].items()},
             document["has_more"],
             document["kept_aside"],
+            document.get("firsts", {}),
         )
 
 
@@ -94,17 +98,6 @@ def tables_of(intervals: Sequence[IntervalCommit]) -> list[TableSchema]:
         of_day([interval.schema[name] for interval in intervals if name in interval.column_stats])
         for name in names
     ]
-
-
-def column_stats_of(intervals: Sequence[IntervalCommit], table: TableSchema) -> ColumnStats:
-    """A column that an interval lacked is null in its rows."""
-    column_stats = ColumnStats()
-    for interval in filter(lambda interval: table.name in interval.column_stats, intervals):
-        for column in table.columns:
-            if column.name not in interval.schema[table.name].qtypes:
-                column_stats.note_nulls(column)
-        column_stats.absorb(interval.column_stats[table.name])
-    return column_stats
 
 
 def uncommitted(intervals: Sequence[IntervalCommit], day: DayLogs) -> list[Log]:

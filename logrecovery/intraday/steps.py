@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import datetime
+import itertools
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hdb.format.manifest import DayState
-from hdb.intraday.manifest import IntradayManifest, intraday_dates, read_intraday_manifest
+from hdb.intraday.manifest import MAX_PARTITIONS, IntradayManifest, intraday_dates, read_intraday_manifest
 from hdb.intraday.reader import IntradayDay
-from hdb.intraday.writer import IntradayWriter, clear_intraday, displace_intraday
+from hdb.intraday.writer import IntradayWriter, TooManyFiles, clear_intraday, displace_intraday
 from logrecovery.eod.policy import syms_within
 from logrecovery.eod.recovery import Recovery
 from logrecovery.eod.replay_day import ReplayedDay
@@ -27,9 +30,11 @@ from logrecovery.intraday.interval_record import (
 from logrecovery.replay.discovery import DayLogs, Log
 from logrecovery.replay.kept_rows import KeptRows, each_row_once
 from logrecovery.report import DayReport, Report, reporting
+from tickcore.errors import DataError, describe_os_error
 from tickcore.log.sequences import UNNAMED, all_spans, leading_count, may_repeat, overlaps, without
 from tickcore.q.qtypes import date_name
 from tickcore.system.fs import PRIVATE_FOLDER
+from tickcore.system.sparing_disk import NoRoom
 
 
 class Intraday:
@@ -39,25 +44,58 @@ class Intraday:
         self._directory = recovery.parameters.intraday_directory
         self._done_this_poll: set[datetime.date] = set()
         self._settled: dict[datetime.date, object] = {}
+        self._backlog: deque[DayLogs] = deque()
+        self._max_partitions: dict[datetime.date, int] = {}
 
     def step(self) -> Report | None:
         """Commit the next finished interval log, or save the next ended day. None: there is no work.
 
-        A day that has failed, or been saved, is looked at again only after a step has given None.
+        A day that has failed, or been saved, is looked at again only after a step has given None. The ended
+        days of one listing are worked through before the next is made, so catching up takes linear time.
         """
+        while self._backlog:
+            if report := self._step_day(self._backlog.popleft(), has_ended=True):
+                return report
         ended = {day.date for day in self._days() if day.is_ended_by_tickerplant}
         # Listed again, because a day's last log may have appeared between the listing and the seal.
-        for day in self._days():
-            report = DayReport(day.date, "intraday")
-            if day.date not in self._done_this_poll:
-                with reporting(report):
-                    self._advance(day, day.date in ended, report)
-            if report.error or report.stage != "intraday":
-                self._done_this_poll.add(day.date)
-            if report.error or report.is_written:
-                return Report([report])
+        days = deque(self._days())
+        while days:
+            day = days.popleft()
+            if report := self._step_day(day, day.date in ended):
+                if day.date in self._done_this_poll:
+                    self._backlog.extend(itertools.takewhile(lambda later: later.date in ended, days))
+                return report
         self._done_this_poll.clear()
         return None
+
+    def _step_day(self, day: DayLogs, has_ended: bool) -> Report | None:
+        if day.date in self._done_this_poll:
+            return None
+        report = DayReport(day.date, "intraday")
+        with reporting(report):
+            try:
+                self._advance(day, has_ended, report)
+            except NoRoom:
+                if not (has_ended and self._make_room(day, report)):
+                    raise
+                self._advance(day, has_ended, report)
+        if report.error or report.stage != "intraday":
+            self._done_this_poll.add(day.date)
+        elif report.is_written:
+            self._backlog.clear()  # This day has more to do, and comes first.
+        return Report([report]) if report.error or report.is_written else None
+
+    def _make_room(self, day: DayLogs, report: DayReport) -> bool:
+        """Clears the date if it takes room that the HDB needs, and the logs hold all its rows."""
+        folder = self._directory / date_name(day.date)
+        if not folder.exists() or folder.stat().st_dev != self._recovery.store.root.stat().st_dev:
+            return False
+        if first_irreplaceable(committed_intervals(self._manifest(day.date)), day):
+            return False
+        self.clear(day.date)
+        _start_again(report)
+        report.notes.append("The day's intraday data was cleared, to make room for its partition.")
+        return True
 
     def days_in_hdb(self) -> list[datetime.date]:
         """The dates whose intraday rows are all in the HDB, and can go once the HDBs have reloaded."""
@@ -114,7 +152,8 @@ class Intraday:
             for name in filter(selection.saves, interval.column_stats)
         )
 
-    def _advance(self, day: DayLogs, has_ended: bool, report: DayReport) -> None:
+    def _advance(self, day: DayLogs, has_ended: bool, report: DayReport, failure: str | None = None) -> None:
+        """`failure` is why the committed rows cannot be added to."""
         recovery, manifest = self._recovery, self._manifest(day.date)
         if (
             has_ended
@@ -135,6 +174,14 @@ class Intraday:
         held = all_spans([here.spans, in_hdb.spans if in_hdb else {}])
         if any(leading_count(spans, held.get(name, ())) is None for name, spans in day.spans().items()):
             reason = reason or "the logs have earlier rows than it has"
+        if failure and has_ended and not reason and not self._can_replay(intervals, day):
+            # Nothing numbers the rows, but the committed logs gave just these, so the others give the rest.
+            rest = replace(day, logs=tuple(uncommitted(intervals, day)))
+            self._write_down(
+                day, report, lambda scratch: self._with_kept(rest, in_hdb, here, scratch, report)
+            )
+            return
+        reason = reason or failure
         if reason and not self._can_rebuild(intervals, day, reason):
             # Nothing can be added to these rows here. The RDBs hold the later ones until the day ends.
             if has_ended:
@@ -143,7 +190,12 @@ class Intraday:
                 )
             return
         if reason:
-            report.notes.append(f"The day's intraday data is being rebuilt, because {reason}.")
+            action = (
+                "day was replayed from its logs"
+                if has_ended and failure
+                else "day's intraday data is being rebuilt"
+            )
+            report.notes.append(f"The {action}, because {reason}.")
             intervals, in_hdb = [], recovery.replayer.kept_in_hdb(day, {})
             if not has_ended:
                 self.clear(day.date)
@@ -155,7 +207,23 @@ class Intraday:
         elif has_ended and not waiting:
             self._write_down(day, report, lambda scratch: self._merged(day, in_hdb, here, scratch, report))
         elif log := (waiting[0] if has_ended else _next_closed(day, waiting)):
-            self._commit(day, log, in_hdb, report)
+            try:
+                self._commit(day, log, in_hdb, report)
+            except (OSError, DataError, TooManyFiles) as error:
+                if not self._can_do_without(error, day, has_ended):
+                    raise
+                _start_again(report)
+                self._advance(day, has_ended, report, _why_uncommitted(log, error))
+
+    def _can_do_without(self, error: Exception, day: DayLogs, has_ended: bool) -> bool:
+        """After a failed commit. An ended day is saved without it, and an outgrown one is rebuilt."""
+        intervals = committed_intervals(self._manifest(day.date))
+        if has_ended:
+            return self._can_replay(intervals, day) or not any(each.has_other_tables for each in intervals)
+        if isinstance(error, TooManyFiles) and not first_irreplaceable(intervals, day):
+            self._max_partitions = {day.date: error.partition_count}
+            return True
+        return False
 
     def _without_repeats(
         self, day: DayLogs, manifest: IntradayManifest, report: DayReport
@@ -182,10 +250,18 @@ class Intraday:
         """If not, the committed rows must be kept and added to. Raises if that cannot be done either."""
         if (interval := first_irreplaceable(intervals, day)) is None:
             return True
-        settings = settings_of(self._recovery)
-        if day.is_numbered and all(each.is_numbered and each.settings == settings for each in intervals):
+        if self._can_add_to(intervals, day):
             return False
         raise must_replay(interval, reason)
+
+    def _can_replay(self, intervals: Sequence[IntervalCommit], day: DayLogs) -> bool:
+        """Whether all the day's logs, with the committed rows if need be, give each row once."""
+        return self._can_add_to(intervals, day) or not first_irreplaceable(intervals, day)
+
+    def _can_add_to(self, intervals: Sequence[IntervalCommit], day: DayLogs) -> bool:
+        """Whether it is known which of the logs' rows are not among those committed."""
+        settings = settings_of(self._recovery)
+        return day.is_numbered and all(each.is_numbered and each.settings == settings for each in intervals)
 
     def _merged(
         self, day: DayLogs, in_hdb: KeptRows | None, here: KeptRows, scratch: Path, report: DayReport
@@ -227,11 +303,25 @@ class Intraday:
                 fs.remove(scratch)
                 fs.make_folders(scratch)
                 try:
-                    commit_interval(
-                        self._recovery, day, log, in_hdb.spans if in_hdb else {}, writer, scratch, report
+                    held, limit = (
+                        in_hdb.spans if in_hdb else {},
+                        self._max_partitions.get(day.date, MAX_PARTITIONS),
                     )
+                    commit_interval(self._recovery, day, log, held, writer, scratch, report, limit)
                 finally:
                     fs.remove(scratch)
+
+
+def _start_again(report: DayReport) -> None:
+    """Forget what a failed attempt found, as the next will find it again."""
+    report.tables, report.problems, report.findings = {}, [], []
+
+
+def _why_uncommitted(log: Log, error: Exception) -> str:
+    if isinstance(error, TooManyFiles):
+        return "its tables have outgrown its partitions"
+    cause = describe_os_error(error) if isinstance(error, OSError) else str(error).split(". ")[0]
+    return f"{log.name} could not be committed: {cause}"
 
 
 def _sizes(day: DayLogs) -> object:

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from retick.demo.market import SCHEMA, Market, log_records
+from retick.demo.market import Market, log_records
 from scripts.benchmarks.harness import RETICK, Bench, Usage
 from tickcore.log.names import daily_name, interval_name
 from tickcore.log.write.writer import LogWriter
-from tickcore.q.values import Symbols, Table
+from tickcore.q.columns import column_of
+from tickcore.q.schema import TableSchema
+from tickcore.q.values import Symbols, Table, string
 
 _DAY = datetime.date(2024, 1, 2)
-_HOURLY = {"quote": SCHEMA["quote"]}
 _STEPS = """
 import resource, sys
 from logrecovery.eod.recovery import Recovery
@@ -37,7 +38,9 @@ def _write_hours(folder: Path, hour: Table, hour_count: int) -> None:
     records = [(log_records("quote", batch, 100), {"quote": len(batch)}) for batch in batches]
     for number in range(hour_count):
         path = folder / interval_name("sym", _DAY, number)
-        writer = LogWriter(path, _HOURLY, starts={"quote": number * len(hour)})
+        writer = LogWriter(
+            path, {"quote": TableSchema.of("quote", hour)}, starts={"quote": number * len(hour)}
+        )
         for record, row_counts in records:
             writer.append(record, 1, row_counts)
         writer.seal()
@@ -51,6 +54,7 @@ def _day(bench: Bench, label: str, hour: Table, hour_count: int) -> tuple[Usage,
     _write_hours(logs, hour, hour_count)
     steps = [sys.executable, "-c", _STEPS, logs, folder / "intraday", hdb]
     commits = bench.command([*steps, "intraday"])
+    bench.target(f"{label}: files and folders", len(list((folder / "intraday").rglob("*"))), at_most=25_000)
     LogWriter(logs / daily_name("sym", _DAY), {}).seal()
 
     def saving(command: list[object]) -> Usage:
@@ -85,7 +89,37 @@ def run(bench: Bench) -> None:
     commits, join, eod = _day(bench, "5,000 syms", hour, 24)
     bench.target("peak memory with 1,024 open files, MB", max(commits.peak_mb, join.peak_mb), at_most=400)
     bench.target("join time / EOD mode's", join.wall_s / eod.wall_s, at_most=1)
-    others = ("90% in one sym", _with_one_busy_sym(hour), 24), ("50,000 syms", _hour(bench, 50_000), 3)
-    for label, rows, hour_count in others:
-        commits, join, _ = _day(bench, label, rows, hour_count)
-        bench.figure(f"{label}: peak memory", max(commits.peak_mb, join.peak_mb), "MB")
+    commits, join, _ = _day(bench, "90% in one sym", _with_one_busy_sym(hour), 24)
+    bench.figure("90% in one sym: peak memory", max(commits.peak_mb, join.peak_mb), "MB")
+    for sym_count in (100_000, 1_000_000):
+        many_syms(bench, bench.scaled(sym_count))
+    long_strings(bench)
+
+
+def many_syms(bench: Bench, sym_count: int, hour_count: int = 4) -> None:
+    label, hour = f"{sym_count:,} syms", _hour(bench, 100)
+    codes = np.random.default_rng(0).permutation(len(hour)) % sym_count
+    hour = Table({**hour.columns, "sym": Symbols(codes, [b"O%07d" % number for number in range(sym_count)])})
+    commits, join, eod = _day(bench, label, hour, hour_count)
+    logs = bench.folder / "hour"
+    logs.mkdir()
+    _write_hours(logs, hour, 1)
+    one_log = bench.command([RETICK, "recover", logs, "--hdb", bench.folder / "hdb"])
+    for folder in (logs, bench.folder / "hdb"):
+        shutil.rmtree(folder)
+    ratio = commits.wall_s / hour_count / one_log.wall_s
+    bench.target(f"{label}: commit time / EOD mode's on that log", ratio, at_most=3)
+    bench.target(f"{label}: join time / EOD mode's", join.wall_s / eod.wall_s, at_most=1)
+    bench.target(f"{label}: peak memory, MB", max(commits.peak_mb, join.peak_mb), at_most=600)
+
+
+def long_strings(bench: Bench) -> None:
+    peaks = []
+    for hour_count in (1, 10):
+        hour = Market(100).quotes(bench.scaled(10_000), 0, 3600 * 10**9)
+        notes = column_of([string("x" * 10_000)] * len(hour))
+        peaks.append(
+            _day(bench, "10 KB strings", Table({**hour.columns, "note": notes}), hour_count)[1].peak_mb
+        )
+    bench.figure("10 KB strings: the join's peak memory", peaks[0], "MB")
+    bench.target("10 KB strings: the same with ten times the rows / that", peaks[1] / peaks[0], at_most=1.25)

@@ -41,7 +41,7 @@ FIRST, SECOND = noted("b a b", 1), noted("c b a", 4)
 
 
 def test_intervals_read_back_in_the_order_of_the_hdb(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(reader, "BATCH_ROWS", 2)
     save_hour(tmp_path, DAY, {"trade": FIRST}, {"trade": (10, 13)})
     save_hour(tmp_path, DAY, {"trade": SECOND}, {"trade": (13, 16)})
     database, whole = Database(tmp_path), by_sym(concat_tables([FIRST, SECOND]))

@@ -303,7 +303,7 @@ def test_many_syms_with_one_heavy_need_few_open_files_and_are_merged_in_pieces(m
         return piece
 
     monkeypatch.setattr(IntradayDay, "read", counting)
-    monkeypatch.setattr("hdb.intraday.reader._BATCH_ROWS", 4_000)
+    monkeypatch.setattr("logrecovery.intraday.eod_merge.BATCH_ROWS", 4_000)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 64, limits[1]))
     try:
