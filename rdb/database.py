@@ -37,6 +37,8 @@ from tickcore.protocol.messages import TablesByDay, Trimmed
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Value
+from tickcore.system.free_memory import free_bytes
+from tickcore.system.heap import resident_bytes
 from tickquery.budget import Budget
 from tickquery.server.tier import Reader, Tier
 
@@ -274,9 +276,17 @@ class RdbState(Tier):
                     (self._table_of(part).day_of(part), part.end if isinstance(part, RowRange) else 0)
                     for part in parts
                 ]
-            while left := [
+
+        def owed() -> list[tuple[Day, int]]:
+            return [
                 (day, end) for day, end in awaited if not (day.gap or day.has_reached(min(end, day.due_end)))
-            ]:
+            ]
+
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: not (owed() and self._is_connected), _CHECK_S)
+                if not (left := owed()):
+                    return
                 if not self._is_connected:
                     raise stale(parts[0]) if parts else self._unready()
                 if budget.remaining_s < 4 * _CHECK_S:
@@ -284,8 +294,7 @@ class RdbState(Tier):
                     raise LimitError(
                         f"stop: this RDB was still {count:,} rows behind when the query's time ran out"
                     )
-                budget.check()
-                self._changed.wait(_CHECK_S)
+            budget.check()
 
     def _table_of(self, part: Part) -> RdbTable:
         if part.table not in self._tables:
@@ -352,6 +361,7 @@ class RdbState(Tier):
         }
 
     def status(self) -> dict[str, Any]:
+        memory_problems = _shortage()
         with self._changed:
             days = [day for _, day in self._days()]
             overdue = sorted(
@@ -382,8 +392,23 @@ class RdbState(Tier):
                     *filter(None, (x.shortfall() for x in self._tables.values())),
                     *self._only_here(),
                     *_growth(overdue),
+                    *memory_problems,
                 ],
             }
+
+
+def _shortage() -> list[str]:
+    """Only a trim frees rows. The last third of the memory that it can have is the time to act in."""
+    try:
+        held, free = resident_bytes(), free_bytes()
+    except OSError as error:
+        return [f"it cannot tell how much memory is left: {error}"]
+    if held <= 2 * free:
+        return []
+    return [
+        f"it holds {held >> 20:,} MB, and only {free >> 20:,} MB more is free. Check that log recovery is "
+        "running and trimming it, or give it more memory, or fewer tables or syms"
+    ]
 
 
 def _growth(ended: Sequence[datetime.date]) -> list[str]:

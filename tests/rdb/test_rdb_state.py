@@ -1,6 +1,7 @@
 """The RDB's rows, driven by events with no sockets."""
 
 import datetime
+import threading
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Table, string, symbols, text_of, vector
+from tickquery.budget import Budget
 from tickquery.engine import query
 
 NEXT_DAY = DAY + datetime.timedelta(days=1)
@@ -219,3 +221,27 @@ def test_while_disconnected_it_answers_clients_but_vouches_for_no_open_day():
     assert rdb.coverage().version != before
     assert [(part.date, part.exact) for part in rdb.coverage().parts] == [(DAY, False)]
     assert rdb.status()["problems"] == ["disconnected: gone"]
+
+
+def test_health_fails_with_a_third_of_its_memory_left(monkeypatch):
+    rdb = started()
+    monkeypatch.setattr("rdb.database.free_bytes", lambda: 100 << 20)
+    monkeypatch.setattr("rdb.database.resident_bytes", lambda: 200 << 20)
+    assert rdb.status()["problems"] == []
+    monkeypatch.setattr("rdb.database.resident_bytes", lambda: (200 << 20) + 1)
+    (problem,) = rdb.status()["problems"]
+    assert problem.startswith("it holds 200 MB, and only 100 MB more is free. Check that log recovery")
+
+
+def test_a_query_that_waits_for_its_turn_does_not_hold_up_the_rows_that_it_awaits():
+    rdb = started(ask=lambda since: outline_of({since: {}}, 1))
+
+    class Sleeping(Budget):
+        def check(self):
+            intake = threading.Thread(target=feed, args=(rdb, "A", 0), daemon=True)
+            intake.start()
+            intake.join(10)
+            assert not intake.is_alive()
+
+    rdb.await_rows(None, Sleeping())
+    assert len(ask(rdb)) == 1

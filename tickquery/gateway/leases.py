@@ -42,13 +42,15 @@ class Leases:
     def wait_until_online(self, budget: Budget) -> None:
         with self._changed:
             self.held_count += 1
-            try:
-                while holders := self.holders():
-                    if budget.remaining_s < 4 * _CHECK_S:
-                        raise LimitError(
-                            f"stop: {holders[0]} kept the gateway offline until the query's time ran out"
-                        )
-                    budget.check()
-                    self._changed.wait(_CHECK_S)
-            finally:
+        try:
+            while holders := self.holders():
+                if budget.remaining_s < 4 * _CHECK_S:
+                    raise LimitError(
+                        f"stop: {holders[0]} kept the gateway offline until the query's time ran out"
+                    )
+                budget.check()
+                with self._changed:
+                    self._changed.wait_for(lambda: not self.holders(), _CHECK_S)
+        finally:
+            with self._changed:
                 self.held_count -= 1

@@ -17,6 +17,7 @@ from tickcore.ipc.server.connection import Connection
 from tickcore.q import wire
 from tickcore.q.values import Value
 from tickquery.budget import Budget, Limits
+from tickquery.server.turns import QueryBudget
 
 Work = Callable[[Budget], Value]
 """One query. It blocks, and checks its budget as it goes."""
@@ -83,7 +84,7 @@ class QueryRunner:
     async def _run(self, work: Work, earlier: asyncio.Task[Encoded] | None) -> Encoded:
         if earlier:
             await asyncio.wait([earlier])
-        budget = Budget(self.limits)
+        budget = QueryBudget(self.limits)
         self._query_count += 1
         try:
             async with asyncio.timeout(self.limits.timeout_s):
