@@ -1,15 +1,17 @@
 """The gateway, in front of a tickerplant and databases that run on threads."""
 
 import datetime
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from hdb.format.manifest import Origin
+from rdb.database import RdbState
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
-from tests.support.databases import save_day, save_hour
+from tests.support.databases import save_day, save_hour, span
 from tests.support.sources import in_memory, q
 from tests.support.tickerplant import tickerplant_thread, trades
 from tests.support.tiers import TierClient, rdb_thread, saved_thread
@@ -20,7 +22,7 @@ from tickcore.q import wire
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType, to_q_date
 from tickcore.q.values import Table, long, string, symbol, symbols, text_of, vector
-from tickquery.gateway import process
+from tickquery.gateway import peers, process
 from tickquery.gateway.parameters import GatewayParameters
 
 PAST, TODAY = datetime.date(2023, 12, 29), datetime.date(2024, 1, 2)
@@ -172,6 +174,48 @@ def test_a_tier_that_is_down_fails_every_query_that_it_could_matter_to(
             gateway.sizes(where=where)
     assert len(gateway.sizes(where=f"where date={safe_date}")) == safe_count
     assert label in gateway.status()["problems"][0]
+
+
+@contextmanager
+def silent_rdb(monkeypatch):
+    """It takes questions and answers none until the block ends. A patient wait outlasts the test."""
+    coverage, resumed = RdbState.coverage, threading.Event()
+    monkeypatch.setattr(peers, "_patience_s", lambda _: 3600)
+    monkeypatch.setattr(RdbState, "coverage", lambda rdb: resumed.wait() and coverage(rdb))
+    try:
+        yield
+    finally:
+        resumed.set()
+
+
+def test_a_silent_rdb_holds_up_only_the_queries_that_need_it(tiers, monkeypatch):
+    gateway = tiers.gateway()
+    assert gateway.sizes() == ALL_SIZES
+    with ThreadPoolExecutor() as threads:
+        with silent_rdb(monkeypatch):
+            tiers.tp.publish(trades([7]))
+            assert gateway.sizes(where="where date=2023.12.29") == [100, 101, 102]
+            monkeypatch.setattr(peers, "_PROMPT_S", 3600)
+            held = threads.submit(tiers.connect(gateway.address).sizes)
+            wait_until(lambda: gateway.status()["queries_running"] == 1)
+            assert gateway.sizes(where="where date<2023.12.30") == [100, 101, 102]
+            assert not held.done()
+        assert held.result() == [*ALL_SIZES, 7]
+
+
+def test_a_late_rdb_is_awaited_for_a_saved_date_that_it_last_had_open(tiers, monkeypatch):
+    gateway = tiers.gateway()
+    assert gateway.sizes() == ALL_SIZES
+    with ThreadPoolExecutor() as threads:
+        with silent_rdb(monkeypatch):
+            tiers.tp.publish(trades([7]))
+            origin = Origin(is_finished=True, spans=span(0, 7, tiers.history))
+            save_day(tiers.folder / "hdb", TODAY, {"trade": concat_tables([SAVED_ROWS, LIVE_ROWS])}, origin)
+            tiers.hdb.call_json(RELOAD)
+            assert gateway.sizes(where="where date=2023.12.29") == [100, 101, 102]
+            held = threads.submit(tiers.connect(gateway.address).sizes, where="where date=2024.01.02")
+            wait([held], timeout=0.3)
+        assert sorted(held.result()) == list(range(8))
 
 
 def test_a_tier_that_has_never_answered_fails_every_query(tiers):

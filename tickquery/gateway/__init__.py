@@ -7,7 +7,8 @@ the query, and the query engine joins the answers. Read `process`, then `route_p
 An answer holds each row once, or is an error. Databases are asked in the order that rows pass through them,
 RDB first, so rows on the move may be offered twice but are never missed. If a database has reloaded or been
 trimmed since it was asked, the query starts again. Log recovery holds queries back with `leases` while it
-reloads and trims.
+reloads and trims. An RDB or intraday HDB that is late counts as down at first, so saved dates do not wait for
+it. A query that fails without it starts again, and waits.
 
 Each query runs on a thread of the runner, with connections of its own. Peers and leases are shared between
 those threads and the one that refreshes the status.

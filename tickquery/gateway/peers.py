@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+import time
+from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -17,6 +19,13 @@ from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
 
 _COVERAGE_TIMEOUT_S = 10.0
+_PROMPT_S = 0.025
+_PROMPT_FACTOR = 4
+"""An answer is late after `_PROMPT_S`, or if it is more, this many times the quickest of the last few."""
+
+
+class LateError(PeerError):
+    """A process has not answered promptly. It may yet, given the time."""
 
 
 class Peer:
@@ -29,19 +38,35 @@ class Peer:
         self.fault = ""
         self._login = login
         self._idle: list[Client] = []
+        self._answers_s: deque[float] = deque([0.0], maxlen=8)
+        self._is_silent = False
 
     def __str__(self) -> str:
         return f"the {LABELS[self.tier]} at {self.address}"
 
-    def open(self, budget: Budget) -> tuple[Client, Coverage]:
-        """A connection, and what the process holds now. Give the connection back with `keep`."""
+    def open(self, budget: Budget, is_patient: bool = True) -> tuple[Client, Coverage]:
+        """A connection, and what the process holds now. Give the connection back with `keep`.
+
+        Without patience it raises LateError, and does so at once until a patient caller has had an answer.
+        """
+        patience_s = _patience_s(budget)
+        may_be_late = not is_patient and self.last_coverage is not None
+        if may_be_late:
+            if self._is_silent:
+                raise LateError(f"{self} is slow to answer")
+            patience_s = min(patience_s, max(_PROMPT_S, _PROMPT_FACTOR * min(self._answers_s.copy())))
+        started_s = time.monotonic()
         try:
-            link, coverage = self._reuse(budget) or self._ask(self._connect(budget), budget)
+            link, coverage = self._reuse(budget, patience_s) or self._ask_anew(budget, patience_s)
         except RetickError as error:
             budget.check()
+            self._is_silent = isinstance(error.__cause__, TimeoutError)
+            if self._is_silent and may_be_late:
+                raise LateError(f"{self} is slow to answer") from error
             self.fault = f"{self} cannot answer: {error}"
             raise PeerError(self.fault) from error
-        self.last_coverage, self.fault = coverage, ""
+        self._answers_s.append(time.monotonic() - started_s)
+        self.last_coverage, self.fault, self._is_silent = coverage, "", False
         return link, coverage
 
     def keep(self, link: Client) -> None:
@@ -53,25 +78,25 @@ class Peer:
             while True:
                 self._idle.pop().close()
 
-    def _connect(self, budget: Budget) -> Client:
+    def _ask_anew(self, budget: Budget, patience_s: float) -> tuple[Client, Coverage]:
         budget.check()
-        return Client(self.address, self._login, _patience_s(budget))
+        return self._ask(Client(self.address, self._login, patience_s), budget, patience_s)
 
-    def _reuse(self, budget: Budget) -> tuple[Client, Coverage] | None:
+    def _reuse(self, budget: Budget, patience_s: float) -> tuple[Client, Coverage] | None:
         """None if there is no idle connection, or the process has restarted since it was made."""
         try:
-            return self._ask(self._idle.pop(), budget)
+            return self._ask(self._idle.pop(), budget, patience_s)
         except IndexError:
             return None
         except PeerError as error:
-            self.close()
             if isinstance(error.__cause__, TimeoutError):
                 raise
+            self.close()
             return None
 
-    def _ask(self, link: Client, budget: Budget) -> tuple[Client, Coverage]:
+    def _ask(self, link: Client, budget: Budget, patience_s: float) -> tuple[Client, Coverage]:
         known = self.last_coverage
-        link.timeout_s = _patience_s(budget)
+        link.timeout_s = patience_s
         try:
             with budget.waiting(link.close):
                 coverage = link.call_json(COVERAGE, known.version if known else None) or known

@@ -50,6 +50,7 @@ class Gateway:
         self._fault = ""
         self._refusals: list[str] = []
         self._outlook: object = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._look_wanted = asyncio.Event()
         self._next_look = asyncio.Event()
         """Set at the end of a look that has not yet begun."""
@@ -101,17 +102,26 @@ class Gateway:
             budget.clock.sleep(pause_s)
         return self._attempt(request, tiers, budget)
 
-    def _attempt(self, request: Value, tiers: Collection[str], budget: Budget) -> Value:
+    def _attempt(
+        self, request: Value, tiers: Collection[str], budget: Budget, is_patient: bool = False
+    ) -> Value:
+        """A database that is late is waited for only if the query cannot be answered without it."""
         self._leases.wait_until_online(budget)
         peers = self._peers.of(tiers)
         if not peers:
             raise QError(f"this gateway has no database of the type {' or '.join(sorted(tiers))}")
-        with Session(peers, budget) as session:
+        with Session(peers, budget, is_patient) as session:
+            if session.has_late_peer and self._loop:
+                # The watch waits for its answer, so it is passed over for no longer than it is silent.
+                self._loop.call_soon_threadsafe(self._look_wanted.set)
             try:
                 return evaluate(request, RoutedTables(session), budget)
-            except NoRouteError:
-                self._note_refusals(session)
-                raise
+            except RetickError as error:
+                if isinstance(error, LimitError) or not session.has_late_peer:
+                    if isinstance(error, NoRouteError):
+                        self._note_refusals(session)
+                    raise
+        return self._attempt(request, tiers, budget, is_patient=True)
 
     def _note_refusals(self, session: Session) -> None:
         """A long history takes a while to go through, so rows that merely arrive are no reason to."""
@@ -166,7 +176,7 @@ class Gateway:
 
     async def watch(self) -> None:
         """Keeps the status, and the members of service classes, up to date between queries."""
-        budget = Budget(Limits(math.inf))
+        budget, self._loop = Budget(Limits(math.inf)), asyncio.get_running_loop()
         try:
             while True:
                 looked, self._next_look = self._next_look, asyncio.Event()

@@ -38,7 +38,7 @@ def _with_last_known(session: Session) -> dict[Peer, Coverage]:
         if peer.last_coverage is None:
             raise error
         coverage[peer] = peer.last_coverage
-    return coverage
+    return {peer: coverage[peer] for peer in session.peers if peer in coverage}
 
 
 class RoutedTable(SplitTable):
@@ -127,6 +127,8 @@ class RoutedTable(SplitTable):
                 is_unaffected = bool(live) and wanted[0] >= to_q_date(max(live))
             else:
                 is_unaffected = wanted[-1] <= to_q_date(last_saved)
+            if peer.tier == RDB and not peer.fault:
+                is_unaffected &= _had_passed(self._coverage[peer], wanted[-1])
             if not is_unaffected:
                 raise error
         rdbs = {peer: x for peer, x in self._session.coverage.items() if x.tier == RDB and self._parts(x)}
@@ -138,6 +140,12 @@ class RoutedTable(SplitTable):
                         f"{self._name} may be incomplete from {date_name(from_q_date(later[0]))} on: "
                         f"{peer} is cut off, as {each.cut_off}"
                     )
+
+
+def _had_passed(rdb: Coverage, date: int) -> bool:
+    """Whether an RDB that is merely late had seen all of that date's rows when it last answered."""
+    open_dates = [to_q_date(part.date) for part in rdb.parts if not part.final]
+    return not rdb.cut_off and date < min(open_dates, default=date)
 
 
 def _has_rows(part: Part) -> bool:

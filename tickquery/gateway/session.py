@@ -9,33 +9,40 @@ from tickcore.errors import PeerError, QError
 from tickcore.ipc.client import Client
 from tickcore.ipc.frames import MessageKind, call_of, frame
 from tickcore.ipc.json_calls import to_json_text
-from tickcore.protocol.coverage import Coverage, Part
+from tickcore.protocol.coverage import HDB, Coverage, Part
 from tickcore.protocol.messages import QUERY
 from tickcore.q.values import Value
 from tickquery.budget import Budget
-from tickquery.gateway.peers import Peer
+from tickquery.gateway.peers import LateError, Peer
 
 Request = tuple[Peer, Sequence[Part], Value]
 
 
 class Session:
-    """Processes are asked in the order that rows pass through them, so rows on the move are never missed."""
+    """Processes are asked in the order that rows pass through them, so rows on the move are never missed.
 
-    def __init__(self, peers: Sequence[Peer], budget: Budget) -> None:
+    Without patience, an RDB or an intraday HDB that is late counts as down.
+    """
+
+    def __init__(self, peers: Sequence[Peer], budget: Budget, is_patient: bool = True) -> None:
         self.coverage: dict[Peer, Coverage] = {}
         self.down: dict[Peer, PeerError] = {}
         self.peers = peers
+        self.has_late_peer = False
         self._budget = budget
+        self._is_patient = is_patient
         self._links: dict[Peer, Client] = {}
         self._busy: set[Peer] = set()
 
     def __enter__(self) -> Self:
         try:
             for peer in self.peers:
+                is_patient = self._is_patient or peer.tier == HDB
                 try:
-                    self._links[peer], self.coverage[peer] = peer.open(self._budget)
+                    self._links[peer], self.coverage[peer] = peer.open(self._budget, is_patient)
                 except PeerError as error:
                     self.down[peer] = error
+                    self.has_late_peer |= isinstance(error, LateError)
         except BaseException:
             self.__exit__()
             raise
