@@ -118,15 +118,11 @@ def test_a_slow_query_sleeps_for_a_young_one(server, ending):
     assert server.only_one() is slow
 
 
-@pytest.mark.parametrize(("scan_count", "running_count"), [(2, 2), (3, 0)])
-def test_long_steps_need_no_turn_and_give_way_only_when_cores_are_short(server, scan_count, running_count):
-    server.loops += [Loop(server.turns, step_s=0.006) for _ in range(scan_count)]
+def test_long_steps_need_a_turn_only_when_cores_are_short(server):
+    server.loops += [Loop(server.turns, step_s=0.006) for _ in range(2)]
     wait_until(lambda: all(loop.budget.used_s > 0.03 for loop in server.loops))
     assert server.turns.looping_count == 0
-    young = QueryBudget(Limits(HOUR_S), server.turns)
-    counts = [loop.count + 2 for loop in server.loops]
-    wait_until(lambda: len(server.running()) == running_count)
-    if running_count:
-        wait_until(lambda: all(loop.count > count for loop, count in zip(server.loops, counts, strict=True)))
-    young.cancel()
-    wait_until(lambda: len(server.running()) == scan_count)
+    server.loops.append(Loop(server.turns, step_s=0.006))
+    wait_until(lambda: server.turns.looping_count == 3)
+    server.only_one().stop()
+    wait_until(lambda: len(server.running()) == 2)

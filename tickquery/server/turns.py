@@ -8,8 +8,8 @@ a switch interval or so for each thread that is busy. Intake and a fast query pa
 - While any query is slow, the switch interval is short.
 
 A query is looping if it checks its budget often. One that takes long steps, or scans blocks on several
-threads, mostly runs outside the interpreter, and is left to run beside the others. It sleeps for young queries
-only when slow ones outnumber the cores. A turn lapses if its query stops checking.
+threads, mostly runs outside the interpreter. It needs a turn only when slow queries outnumber the cores. A
+turn lapses if its query stops checking.
 
 A check may sleep, so no lock that others need may be held round it.
 """
@@ -47,7 +47,6 @@ class Turns:
     def __init__(self, clock: Clock = SYSTEM_CLOCK, core_count: int = _CORE_COUNT) -> None:
         self.lock = threading.Lock()
         self._clock, self._core_count = clock, core_count
-        self._resumed = threading.Condition(self.lock)
         self._young_until_s: dict[QueryBudget, float] = {}
         self._slow: set[QueryBudget] = set()
         self._looping: set[QueryBudget] = set()
@@ -71,7 +70,8 @@ class Turns:
             if self._slow == {query}:
                 sys.setswitchinterval(self._usual_interval_s)
             self._slow.discard(query)
-            self._resumed.notify_all()
+            if self._holder:
+                self._holder.woken.notify_all()
         self.leave(query)
 
     def take(self, query: QueryBudget) -> None:
@@ -94,17 +94,17 @@ class Turns:
                 self._lapses_s = now_s + pause_s + _TURN_S
                 if not pause_s:
                     return
-                self._resumed.wait(pause_s)
+                query.woken.wait(pause_s)
 
     def run_beside(self, query: QueryBudget) -> None:
-        """Go on without a turn."""
-        self.leave(query)
+        """Go on without a turn, if there is a core for it."""
         with self.lock:
             self._note_slow(query)
-            while len(self._slow) > self._core_count and not query.has_ended:
-                if not (pause_s := self._pause_s(query, self._clock.monotonic_s())):
-                    return
-                self._resumed.wait(pause_s)
+            is_crowded = len(self._slow) > self._core_count
+        if is_crowded:
+            self.take(query)
+        else:
+            self.leave(query)
 
     def _note_slow(self, query: QueryBudget) -> None:
         if not (query in self._slow or query.has_ended):
@@ -126,7 +126,7 @@ class Turns:
     def _pause_s(self, query: QueryBudget, now_s: float) -> float:
         while self._young_until_s and query.used_s > _YOUNG_S:
             youngest, until_s = next(reversed(self._young_until_s.items()))
-            if youngest is not query and until_s > now_s:
+            if youngest not in self._looping and until_s > now_s:
                 return max(0.0, min(until_s - now_s, _PAUSABLE_S - now_s % _CYCLE_S))
             del self._young_until_s[youngest]
         return 0.0
