@@ -17,6 +17,7 @@ from hdb.intraday.appender import changed_error
 from hdb.intraday.manifest import read_intraday_manifest
 from hdb.intraday.order import Batch, OwnPartitions, SharedPartitions, SymOrder, by_partition, opened, part_of
 from tickcore.q import wire
+from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM
 from tickcore.q.values import Array, offsets_of
@@ -42,8 +43,11 @@ class IntradayDay:
         return names
 
     @cached_property
-    def _positions(self) -> dict[bytes, int]:
-        return dict(zip(self.names, range(self.manifest.name_count), strict=False))
+    def _index(self) -> NameIndex:
+        """Filled here, because several threads may then search it."""
+        index = NameIndex(self.names)
+        index.find([])
+        return index
 
     @cached_property
     def _in_sym_order(self) -> Array:
@@ -53,8 +57,9 @@ class IntradayDay:
         """The positions of `syms`, or of all names, in the order of their bytes."""
         if syms is None:
             return self._in_sym_order
-        known = self._positions
-        return np.array([known[name] for name in sorted(set(syms)) if name in known], np.int64)
+        positions = self._index.find(sorted(set(syms)))
+        known: Array = positions[positions >= 0]
+        return known
 
     def order(self, table: str, positions: Array) -> SymOrder:
         """The rows of the syms at `positions`, in that order. A table with no syms gives all its rows."""

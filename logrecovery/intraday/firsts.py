@@ -71,5 +71,5 @@ def column_stats_of(
             positions = _read(stored.folder, interval, table.name, name)
             if not 0 <= positions.min() <= positions.max() < len(stored.names):
                 raise changed_error(_path(stored.folder))
-            column_stats.note_symbols(name, [stored.names[position] for position in positions.tolist()])
+            column_stats.note_symbols(name, [stored.names[position] for position in positions.data])
     return column_stats
