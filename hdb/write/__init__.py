@@ -3,8 +3,8 @@
 A writer opens a `store.Store`, enumerates its symbols, and asks for a date's `partition_swap.Stage`. It
 writes tables there, out of sight, and `Stage.swap_in` exchanges the staged folder with the live one in a
 single rename. Tables that were not staged are carried over by hard links, and those replaced are kept in
-`retick$/displaced`. `chk` then gives every partition the tables it lacks, as `.Q.chk` does. `accepted_losses`
-records the missing rows that an operator has accepted.
+`retick$/displaced`. `chk` then gives every partition the tables it lacks, as `.Q.chk` does. `catalog` spares
+it listing those that have not changed. `accepted_losses` records the missing rows that an operator accepts.
 
 Everything staged is synced before the swap, so after a kill or a power cut the partition is the old one or
 the new one, and its manifest matches it. The next stage of that date finishes whatever was left undone. A

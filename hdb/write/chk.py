@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hdb.format.partitions import folder_names, writable_private_folder
@@ -16,10 +16,10 @@ from tickcore.system.fs import FileSystem
 class Filler:
     """Knows which tables some partitions hold, and copies each from the latest one that has it whole."""
 
-    def __init__(self, fs: FileSystem, folders: Iterable[Path]) -> None:
-        """`folders` are in date order. Whoever adds tables to them must be kept out meanwhile."""
+    def __init__(self, fs: FileSystem, tables: Mapping[Path, Sequence[str]]) -> None:
+        """`tables` are by partition, in date order. Whoever adds to them must be kept out meanwhile."""
         self._fs = fs
-        self._tables = {folder: folder_names(folder) for folder in folders}
+        self._tables = tables
         self._holders: dict[str, list[Path]] = {}
         for folder, names in self._tables.items():
             for name in names:
@@ -60,7 +60,7 @@ class Filler:
         """Complete every partition, each table in one step. Gives what was filled, and what could not be."""
         by_home: dict[Path, list[Path]] = {}
         for folder, present in self._tables.items():
-            if self._lacking(present):
+            if len(present) < len(self._holders) and self._lacking(present):
                 by_home.setdefault(writable_private_folder(root, folder) / "filling", []).append(folder)
         for folder in {folder.parent: folder for folder in self._tables}.values():
             # A run that left this behind may not have synced what it filled.

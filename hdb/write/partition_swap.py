@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hdb.format.manifest import Manifest, Origin, record_of
-from hdb.format.partitions import dated_partitions, partition_folder, writable_private_folder
+from hdb.format.partitions import partition_folder, writable_private_folder
 from hdb.format.permissions import Permissions, nearest_first, not_ours, require_movable, table_model
 from hdb.format.splay import State, examine, plain_name, same_content
 from hdb.format.sym_file import Domains
 from hdb.format.table_writer import TableWriter
+from hdb.write.catalog import Catalog
 from hdb.write.chk import Filler
 from tickcore.errors import RetickError
 from tickcore.q.kxzipped import Compression
@@ -55,8 +56,9 @@ def hold_lock(fs: FileSystem, root: Path, name: str) -> File:
 class Stage:
     """Made by `Store.stage`, which holds the date's lock."""
 
-    def __init__(self, root: Path, day: datetime.date, fs: FileSystem) -> None:
+    def __init__(self, root: Path, day: datetime.date, catalog: Catalog, fs: FileSystem) -> None:
         self._root = root
+        self._catalog = catalog
         self._fs = fs
         self.folder = partition_folder(root, day)
         self._manifest = Manifest(root, self.folder)
@@ -138,11 +140,8 @@ class Stage:
         self._tidy(done)
         return done
 
-    def _partitions(self) -> list[Path]:
-        return list(itertools.chain.from_iterable(dated_partitions(self._root).values()))
-
     def _filler(self) -> Filler:
-        return Filler(self._fs, self._partitions())
+        return Filler(self._fs, self._catalog.tables())
 
     def _swap(self, records: dict[str, object], done: SwapReport) -> None:
         live = self.folder.resolve()
@@ -177,7 +176,7 @@ class Stage:
         done.displaced = kept if replaced else None
 
     def _give_access(self, permissions: Permissions) -> None:
-        partitions = nearest_first(self.folder, self._partitions())
+        partitions = nearest_first(self.folder, self._catalog.folders())
         for name, table in self._tables.items():
             if model := table_model(name, partitions):
                 permissions.give_table(table.folder, model, replaces=model == self.folder / name)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hdb.format.manifest import Manifest, Origin
-from hdb.format.partitions import date_of, dated_partitions, folder_names, partition_folder, partitions
+from hdb.format.partitions import date_of, folder_names, partition_folder, partitions
 from hdb.format.splay import Condition, SplayedTable, examine, plain_name
 from hdb.format.sym_file import Domains, extend_domain
+from hdb.write.catalog import Catalog
 from hdb.write.partition_swap import Stage, hold_lock
 from tickcore.errors import DataError
 from tickcore.q.qtypes import date_name
@@ -33,11 +34,17 @@ class Store:
     def __init__(self, root: Path, fs: FileSystem = DISK) -> None:
         self.root = root
         self.private = root / PRIVATE_FOLDER
+        self.catalog = Catalog(root)
         self._fs = fs
         self._is_checked = False
 
     def dates(self) -> list[datetime.date]:
-        return list(dated_partitions(self.root))
+        return list(self.catalog.partitions())
+
+    def files_of(self, day: datetime.date) -> list[Path]:
+        """The paths that say what a date holds, whether or not they exist."""
+        folder = partition_folder(self.root, day)
+        return [self.private / "manifests" / f"{folder.name}.json", folder, *sorted(folder.glob("*/*"))]
 
     def origins(self, day: datetime.date) -> dict[str, Origin]:
         """The tables of a date that we wrote, and that are still as we left them."""
@@ -53,17 +60,15 @@ class Store:
 
     def check_sym(self) -> None:
         """Refuse a database in which adding to `sym` would give the rows already there other symbols."""
-        found = partitions(self.root)
-        if found and not any(map(date_of, found)):
+        if not self.catalog.partitions() and (found := partitions(self.root)):
             raise DataError(
                 f"{self.root} has partitions such as {next(iter(found))}, which are not dates. "
                 "Name a database that is partitioned by date, or a new folder."
             )
         if date_of(self.root.name) and any(self.root.glob("*/.d")):
             raise DataError(f"{self.root} is one partition. Name the database's root, which holds sym.")
-        folders = [folder for each in reversed(found.values()) for folder in each]
         # The latest partition that has symbols shows a `sym` that was lost or cut short.
-        for folder in [*folders, self.root]:
+        for folder in [*reversed(self.catalog.folders()), self.root]:
             tables = [folder / name for name in folder_names(folder)] if folder.exists() else []
             needed, table = max(((_position_in_use(table), table) for table in tables), default=(-1, None))
             if needed >= 0:
@@ -82,7 +87,7 @@ class Store:
     def stage(self, day: datetime.date) -> Iterator[Stage]:
         """Wait for the date's lock, and give a place to build its partition in."""
         with hold_lock(self._fs, self.root, date_name(day)):
-            stage = Stage(self.root, day, self._fs)
+            stage = Stage(self.root, day, self.catalog, self._fs)
             try:
                 stage.begin()
                 yield stage

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hdb.write.store import Store
@@ -13,11 +13,13 @@ from logrecovery.eod.writedown import PartitionWriter
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
 from logrecovery.replay.discovery import DayLogs
-from logrecovery.replay.find_days import DayFinder, Listing
+from logrecovery.replay.find_days import DayFinder
+from logrecovery.replay.log_index import Listing
 from logrecovery.replay.selection import Selection
 from logrecovery.report import DayReport, Report, reporting
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickcore.system.fs import DISK, FileSystem
+from tickcore.system.stamps import stamp_of
 
 
 class Recovery:
@@ -38,7 +40,7 @@ class Recovery:
         self.selection = Selection(parameters)
         self.fs = fs
         self.store = Store(parameters.hdb_directory, fs)
-        self.finder = DayFinder(parameters, source, clock)
+        self.finder = DayFinder(parameters, source, clock, self._saved_stamp)
         merges = parameters.merge or (self.always_merges and not parameters.replace)
         self.replayer = DayReplayer(parameters, self.store, merges, self.finder.today, progress, fs, clock)
         self._progress = progress or no_bar
@@ -46,9 +48,21 @@ class Recovery:
     def run(self) -> Report:
         return Report([self.recover(day) for day in self.finder.requested_days()])
 
-    def unsaved_days(self) -> list[DayLogs]:
-        """The days that have ended, and whose logs have something that the HDB lacks."""
-        return list(filter(self.needs_recovery, self.finder.ended_days()))
+    def unsaved_days(self) -> Iterator[DayLogs]:
+        """The days that have ended, and whose logs have something that the HDB lacks, one at a time."""
+        dates = list(filter(self._is_unsaved, self.finder.unsettled_dates()))
+        return (day for day in map(self.finder.day, dates) if day.logs)
+
+    def _is_unsaved(self, date: datetime.date) -> bool:
+        if not self.finder.day(date).has_ended(self.finder.today()):
+            return False
+        if self.needs_recovery(day := self.finder.day(date)):
+            return True
+        self.finder.settle(day)
+        return False
+
+    def _saved_stamp(self, date: datetime.date) -> int | None:
+        return stamp_of(*self.store.files_of(date), *filter(None, [self.parameters.schema_file]))
 
     def needs_recovery(self, day: DayLogs) -> bool:
         return needs_recovery(day, self.replayer.schema(day), self.selection, self.store)

@@ -5,6 +5,7 @@ Unlike `.Q.dpft`, it first decides whether it may replace what is there, and it 
 
 from __future__ import annotations
 
+import bisect
 import datetime
 import filecmp
 import itertools
@@ -14,7 +15,6 @@ from pathlib import Path
 
 from hdb.format.manifest import DayState, Origin, RecoveryNotes
 from hdb.format.mapped_file import StoredFile
-from hdb.format.partitions import dated_partitions
 from hdb.format.splay import State, read_column_names
 from hdb.format.sym_file import positions_in, read_text
 from hdb.write.partition_swap import Stage, SwapReport
@@ -36,6 +36,8 @@ from tickcore.system.fs import FileSystem
 from tickcore.system.heap import return_free_memory
 
 _COPY_BYTES = 1 << 20
+_COMPARED_DATES = 20
+"""A table's columns are compared with those of this many dates on each side, and of the first and last."""
 
 
 class PartitionWriter:
@@ -157,7 +159,7 @@ class PartitionWriter:
 
     def _column_order(self, name: str) -> list[str]:
         """That of the latest partition, from which q takes it for every date."""
-        for folders in reversed(dated_partitions(self._store.root).values()):
+        for folders in reversed([*self._store.catalog.partitions().values()]):
             with suppress(OSError, DataError):
                 return read_column_names(folders[0] / name)
         return []
@@ -188,15 +190,19 @@ class PartitionWriter:
 
     def _note_drift(self) -> None:
         report = self._report
-        partitions = dated_partitions(self._store.root)
+        partitions = self._store.catalog.partitions()
+        others = [date for date in partitions if date != self._date]
+        at = bisect.bisect(others, self._date)
+        dates = sorted(
+            {*others[:1], *others[max(at - _COMPARED_DATES, 0) : at + _COMPARED_DATES], *others[-1:]}
+        )
+        hedge = "at least " if len(dates) < len(others) else ""
         for name, table in self._replayed.tables.items():
             columns = set(table.schema.column_names)
-            folders = [
-                folder / name for date in partitions if date != self._date for folder in partitions[date]
-            ]
+            folders = [folder / name for date in dates for folder in partitions[date]]
             if unlike := [folder.parent.name for folder in folders if _has_other_columns(folder, columns)]:
                 report.notes.append(
-                    f"{name} has other columns in {_some(unlike)}, which q queries may trip on."
+                    f"{name} has other columns in {hedge}{_some(unlike)}, which q queries may trip on."
                 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import combinations
 from pathlib import PurePath
@@ -89,6 +89,8 @@ class DayLogs:
     date: datetime.date
     logs: tuple[Log, ...]
     is_superseded: bool = False
+    stamp: int | None = field(default=None, compare=False)
+    """From `DayFinder.day`: the state of the date's logs and partition before any of them was read."""
 
     @property
     def is_ended_by_tickerplant(self) -> bool:

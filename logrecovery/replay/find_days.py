@@ -1,31 +1,61 @@
-"""Lists the logs that the parameters name, in a folder or on a log streamer, and groups them by date."""
+"""Lists the logs that the parameters name, in a folder or on a log streamer, and groups them by date.
+
+A process that stays up must not read its whole history at each poll. So a date that needs no work is
+*settled*, and is left alone until it changes. A log that is added, removed or put in another's place shows in
+its folder at the next poll. A change inside a file shows only in that date's stamp, and the settled dates
+take turns to have theirs checked.
+"""
 
 from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.replay.discovery import DayLogs, Log, by_date, ordered
+from logrecovery.replay.log_index import FolderIndex, Listing, LogIndex, StreamerIndex
 from tickcore.errors import RetickError
 from tickcore.log.names import find_logs
 from tickcore.log.read.sources import FileSource, LogSource
 from tickcore.q.qtypes import date_name
 from tickcore.system.clock import Clock
 
-Listing = Callable[[], Sequence[LogSource]]
+LEAST_CHECKED_DATES = 8
+"""How many settled dates have their turn at each poll, besides the latest."""
+SECONDS_A_CHECKED_DATE = 5.0
+"""Polls that are far apart check more: one date for each so many seconds since the last."""
 
 
 class DayFinder:
-    """Each call lists the logs afresh, and gives the oldest day first. `remote` lists a log streamer's."""
+    """Days come oldest first. `remote` lists a log streamer's logs.
 
-    def __init__(self, parameters: RecoveryParameters, remote: Listing | None, clock: Clock) -> None:
-        self.last_listed: list[DayLogs] = []
-        """What `dated_days` last gave."""
+    `saved_stamp` changes with whatever, besides its logs, decides whether a date needs work.
+    """
+
+    def __init__(
+        self,
+        parameters: RecoveryParameters,
+        remote: Listing | None,
+        clock: Clock,
+        saved_stamp: Callable[[datetime.date], int | None],
+    ) -> None:
         self._parameters = parameters
         self._remote = remote
         self._clock = clock
+        self._saved_stamp = saved_stamp
+        self._settled: dict[datetime.date, int] = {}
+        """Their stamps. Those that have waited longest for their turn come first."""
+        self._unsettled: set[datetime.date] = set()
+        self._checked_s = clock.monotonic_s()
+        self._checked_count = 0
+        self._index: LogIndex = (
+            StreamerIndex(remote, parameters.log_name, self._unsettle)
+            if remote
+            else FolderIndex(self._paths(), parameters.log_name, self._unsettle)
+        )
 
     def requested_days(self) -> list[DayLogs]:
         """For a run that was told what to recover: every log, under the date that it is to be saved to."""
@@ -51,16 +81,68 @@ class DayFinder:
 
     def dated_days(self) -> list[DayLogs]:
         """For a run that picks its own days: it ignores undated files, and waits for the folder to appear."""
-        folder = self._parameters.log_directory
-        if not self._remote and folder and not folder.exists():
-            return []
-        self.last_listed = by_date(self._logs())
-        return self.last_listed
+        return [] if self._lacks_folder() else by_date(self._logs())
 
-    def ended_days(self) -> list[DayLogs]:
-        ended = {day.date for day in self.dated_days() if day.has_ended(self.today())}
-        # Listed again, because a day's last log may have appeared between the listing and the seal.
-        return [day for day in self.dated_days() if day.date in ended]
+    def unsettled_dates(self) -> list[datetime.date]:
+        """Those of `dated_days` that may need work. Call it once a poll."""
+        if self._lacks_folder():
+            return []
+        now_s = self._clock.monotonic_s()
+        share = max(LEAST_CHECKED_DATES, int((now_s - self._checked_s) / SECONDS_A_CHECKED_DATE))
+        self._checked_s, self._checked_count = now_s, self._checked_count + share
+        if self._checked_count >= len(self._index.dates):
+            self._checked_count = 0
+            self._index.distrust()
+        self._index.refresh([*self._unsettled, *self._last_date()], share)
+        for date in self._settled.keys() & {*islice(self._settled, share), *self._last_date()}:
+            if self._stamp(date) == self._settled[date]:
+                self._settled[date] = self._settled.pop(date)
+            else:
+                self._unsettle(date)
+        self._unsettled &= self._index.dates.keys()
+        return sorted(self._unsettled)
+
+    def day(self, date: datetime.date) -> DayLogs:
+        """The date's logs as they are now, if it has any. Only they are read.
+
+        A day's last log may appear between the listing and the seal. So ask again once it has ended.
+        """
+        if self._lacks_folder():
+            return DayLogs(date, ())
+        self._index.refresh_date(date)
+        stamp = self._stamp(date)
+        return DayLogs(
+            date, tuple(ordered(self._index.sources(date))), self._index.is_superseded(date), stamp
+        )
+
+    def last_day(self) -> DayLogs | None:
+        """As it was last listed."""
+        dates = [] if self._lacks_folder() else self._last_date()
+        return DayLogs(dates[0], tuple(ordered(self._index.sources(dates[0])))) if dates else None
+
+    def settle(self, day: DayLogs) -> None:
+        """Say that this day has ended, and needed no work as it was when `day` gave it."""
+        if day.logs and day.stamp is not None and day.stamp == self._stamp(day.date):
+            self._settled[day.date] = day.stamp
+            self._unsettled.discard(day.date)
+
+    def _unsettle(self, date: datetime.date) -> None:
+        self._settled.pop(date, None)
+        self._unsettled.add(date)
+
+    def _stamp(self, date: datetime.date) -> int | None:
+        """What cannot be looked at is never settled, so the work on that date reports it."""
+        with suppress(RetickError, OSError):
+            stamps = self._index.stamp(date), self._saved_stamp(date)
+            return None if None in stamps else hash(stamps)
+        return None
+
+    def _last_date(self) -> list[datetime.date]:
+        return [max(self._index.dates)] if self._index.dates else []
+
+    def _lacks_folder(self) -> bool:
+        folder = self._parameters.log_directory
+        return bool(not self._remote and folder and not folder.exists())
 
     def today(self) -> datetime.date:
         return datetime.datetime.fromtimestamp(self._clock.now_ns() / 1e9, self._parameters.timezone).date()

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from logrecovery.eod.recovery import Recovery
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress
-from logrecovery.replay.find_days import Listing
+from logrecovery.replay.log_index import Listing
 from logrecovery.report import VERDICTS, Report
 from logrecovery.service.pending_notices import UnattendedRecovery
 from tickcore.config.analytics import load_analytic

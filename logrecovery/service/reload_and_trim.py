@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -51,6 +51,8 @@ RETRY_DELAYS_S = (0.2, 0.6)
 _NOUNS = LABELS | {GATEWAY: "gateway"}
 _VERBS = {HDB: "Reloaded", INTRADAY_HDB: "Reloaded", RDB: "Trimmed", GATEWAY: "Held and released"}
 
+PartsByDate = Mapping[datetime.date, Sequence[Part]]
+
 
 @dataclass
 class NotifiedProcess:
@@ -59,7 +61,7 @@ class NotifiedProcess:
     address: Address | None = None
     error: str | None = None
     client: Client | None = None
-    parts: Sequence[Part] = ()
+    parts: PartsByDate = field(default_factory=dict)
     is_prepared: bool = False
 
 
@@ -112,7 +114,9 @@ class Notifier:
         self._holder = string(f"{parameters.name or 'recover'}-{os.getpid()}")
         self._current: dict[str, set[Address | None]] = {HDB: set(), INTRADAY_HDB: set()}
         self._foreign: set[Address | None] = set()
-        self._folder_at_reload: dict[Address | None, Sequence[Part]] = {}
+        self._folder_at_reload: dict[Address | None, PartsByDate] = {}
+        self._coverages: dict[Address | None, tuple[str, PartsByDate]] = {}
+        """What each database last said that it serves. It sends that again only under a new version."""
 
     def note_change(self, tier: str) -> None:
         """The folder that this tier serves has changed, so all its databases must reload."""
@@ -138,9 +142,9 @@ class Notifier:
             with self._holding(gateways, done):
                 _call_each(stale, self._reload)
                 _call_each(unprepared, self._ask_coverage)
-                self._trim(rdbs, _served(asked), done)
+                self._trim(rdbs, asked, done)
         if hdbs := [database for database in asked if database.role == HDB]:
-            done.hdb_dates = {part.date for part in _served(hdbs)}
+            done.hdb_dates = set().union(*(hdb.parts for hdb in hdbs if not hdb.error))
         return done
 
     def _targets(self, role: str) -> list[NotifiedProcess]:
@@ -197,13 +201,13 @@ class Notifier:
     def _prepare(self, database: NotifiedProcess) -> None:
         """kdb+ refuses this. If one of ours cannot load, the reload that follows says why."""
         with suppress(QError, DataError):
-            database.parts = _parts_in(_link(database).call_json(PREPARE))
+            database.parts = self._remember(database, _link(database).call_json(PREPARE))
             database.is_prepared = True
 
     def _note_folder(self, database: NotifiedProcess) -> None:
         """A kdb+ HDB cannot say what it serves. It is what was in the folder when it last reloaded."""
         if database.role == HDB and self._parameters.hdb_directory.exists():
-            parts = tuple(parts_of(Database(self._parameters.hdb_directory)))
+            parts = _by_date(parts_of(Database(self._parameters.hdb_directory)))
             self._folder_at_reload[database.address] = parts
 
     def _reload(self, database: NotifiedProcess) -> None:
@@ -238,15 +242,24 @@ class Notifier:
     def _ask_coverage(self, database: NotifiedProcess) -> None:
         if database.address not in self._foreign:
             try:
-                database.parts = _parts_in(_link(database).call_json(COVERAGE))
+                version, parts = self._coverages.get(database.address, (None, {}))
+                coverage = _link(database).call_json(COVERAGE, version)
+                database.parts = parts if version and not coverage else self._remember(database, coverage)
                 return
             except (QError, DataError):
                 self._foreign.add(database.address)
-        database.parts = self._folder_at_reload.get(database.address, ())
+        database.parts = self._folder_at_reload.get(database.address, {})
 
-    def _trim(self, rdbs: Sequence[NotifiedProcess], parts: Sequence[SavedPart], done: ReloadReport) -> None:
-        held_dates = {part.date for rdb in rdbs for part in rdb.parts}
-        parts = [part for part in parts if part.date in held_dates]
+    def _remember(self, database: NotifiedProcess, coverage: Coverage | None) -> PartsByDate:
+        parts = _parts_in(coverage)
+        assert coverage
+        self._coverages[database.address] = coverage.version, parts
+        return parts
+
+    def _trim(
+        self, rdbs: Sequence[NotifiedProcess], databases: Sequence[NotifiedProcess], done: ReloadReport
+    ) -> None:
+        parts = _served(databases, sorted({date for rdb in rdbs for date in rdb.parts}))
         if self._parameters.trim_unsaved_rows:
             parts = [_as_if_whole(part) for part in parts]
         served = list(dict.fromkeys(parts))
@@ -265,15 +278,26 @@ def _ask_rdb(rdb: NotifiedProcess) -> None:
         rdb.parts = _parts_in(_link(rdb).call_json(COVERAGE))
 
 
-def _parts_in(coverage: Coverage | None) -> Sequence[Part]:
+def _parts_in(coverage: Coverage | None) -> PartsByDate:
     """A copy whose loss has been accepted is as whole as it will be."""
     if coverage is None:
         raise DataError("it does not say which rows it holds")
-    return [replace(x, exact=True) if (x.table, x.date) in coverage.accepted else x for x in coverage.parts]
+    return _by_date(
+        replace(x, exact=True) if (x.table, x.date) in coverage.accepted else x for x in coverage.parts
+    )
 
 
-def _served(databases: Sequence[NotifiedProcess]) -> list[SavedPart]:
-    parts = (part for database in databases if not database.error for part in database.parts)
+def _by_date(parts: Iterable[Part]) -> PartsByDate:
+    by_date: dict[datetime.date, list[Part]] = {}
+    for part in parts:
+        by_date.setdefault(part.date, []).append(part)
+    return by_date
+
+
+def _served(databases: Sequence[NotifiedProcess], dates: Sequence[datetime.date]) -> list[SavedPart]:
+    parts = (
+        part for each in databases if not each.error for date in dates for part in each.parts.get(date, ())
+    )
     return [part for part in parts if isinstance(part, SavedRange | SavedDay)]
 
 

@@ -4,7 +4,6 @@ Nothing can count those rows, so the alarm lasts until someone clears it. The hi
 is known to have is kept in the HDB's `retick$/histories`.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,8 +20,8 @@ class Succession:
     def _path(self, series: str) -> Path:
         return self._folder / quote(f"{series}_{self._name}", safe="")
 
-    def look_at(self, days: Sequence[DayLogs]) -> None:
-        latest = {log.parsed.series: log for day in days[-1:] for log in day.logs}
+    def look_at(self, last_day: DayLogs | None) -> None:
+        latest = {log.parsed.series: log for log in last_day.logs} if last_day else {}
         changed = {}
         for series, log in latest.items():
             if log.history != UNNAMED and not self._path(series).exists():

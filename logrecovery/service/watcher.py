@@ -1,7 +1,7 @@
 """A recovery process that stays up: scheduled EOD, or the intraday watcher.
 
 All work happens on one thread, so two runs never overlap. What needs saving is read from the logs and the
-HDB each time, so a restart needs nothing special.
+HDB, so a restart needs nothing special.
 """
 
 from __future__ import annotations
@@ -84,11 +84,15 @@ class Watcher:
     def poll(self) -> None:
         """Save all that is unsaved, oldest first, and reload and trim after each save."""
         self._is_working = True
-        outcomes = [self._conclude(outcome) for outcome in self._saves()]
-        if not any(outcome.has_saved for outcome in outcomes):
+        has_saved, faults = False, []
+        for outcome in map(self._conclude, self._saves()):
+            has_saved |= outcome.has_saved
+            if outcome.exit_code == ExitCode.FAILED:
+                faults.append(_gist(outcome))
+        if not has_saved:
             self._catch_up()
         self._is_working = False
-        self._run_faults = [_gist(outcome) for outcome in outcomes if outcome.exit_code == ExitCode.FAILED]
+        self._run_faults = faults
         self._quiet_until = {fault: self._quiet_until[fault] for fault in self._run_faults}
 
     def _saves(self) -> Iterator[Outcome]:
@@ -98,7 +102,7 @@ class Watcher:
                 yield from map(Outcome, iter(self._intraday.step, None))
             else:
                 yield from (Outcome(Report([recovery.recover(day)])) for day in recovery.unsaved_days())
-            self.succession.look_at(recovery.finder.last_listed)
+            self.succession.look_at(recovery.finder.last_day())
         except (RetickError, OSError) as error:
             yield Outcome(error=str(error))
 

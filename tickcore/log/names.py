@@ -80,13 +80,17 @@ def _logs_under(folder: Path) -> Iterator[Path]:
             # kdb+tick keeps its HDB in the log folder, and a column file can start as a log does.
             if not (path.name.endswith("$") or path.is_symlink() or (path / ".d").exists()):
                 yield from _logs_under(path)
-        elif path.is_file() and _looks_like_log(path) and not _is_packed_copy(path):
+        elif path.is_file() and _looks_like_log(path) and not is_packed_copy(path):
             yield path
 
 
-def _is_packed_copy(path: Path) -> bool:
+def is_packed_copy(path: Path) -> bool:
     """gzip keeps the plain file until it is done, or for good under `-k`."""
     return path.suffix == ".gz" and path.with_suffix("").is_file()
+
+
+def no_such_path(path: Path) -> UsageError:
+    return UsageError(f"{path}: no such log or folder. Check the path.")
 
 
 def find_logs(paths: Iterable[Path]) -> list[Path]:
@@ -94,7 +98,7 @@ def find_logs(paths: Iterable[Path]) -> list[Path]:
     found: dict[str, Path] = {}
     for path in paths:
         if not path.exists():
-            raise UsageError(f"{path}: no such log or folder. Check the path.")
+            raise no_such_path(path)
         for log in _logs_under(path) if path.is_dir() else [path]:
             found.setdefault(os.path.realpath(log), log)
     return list(found.values())
