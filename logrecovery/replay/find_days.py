@@ -116,9 +116,10 @@ class DayFinder:
         )
 
     def last_day(self) -> DayLogs | None:
-        """As it was last listed."""
-        dates = [] if self._lacks_folder() else self._last_date()
-        return DayLogs(dates[0], tuple(ordered(self._index.sources(dates[0])))) if dates else None
+        if self._lacks_folder():
+            return None
+        self._index.refresh(self._last_date(), 0)
+        return next((DayLogs(x, tuple(ordered(self._index.sources(x)))) for x in self._last_date()), None)
 
     def settle(self, day: DayLogs) -> None:
         """Say that this day has ended, and needed no work as it was when `day` gave it."""
