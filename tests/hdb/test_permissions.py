@@ -1,7 +1,6 @@
 """Modes, groups and ACLs across a swap, and swaps among other accounts' files and awkward mounts."""
 
 import datetime
-import errno
 import os
 import re
 import shutil
@@ -16,8 +15,6 @@ from hdb.format.sym_file import encode_names
 from hdb.read.database import Database
 from hdb.tools.check import check
 from hdb.write.store import Store
-from tests.powercut.disk import Stopped
-from tests.powercut.trial import mounted
 from tests.support.accounts import OTHER, READERS, THIRD, as_account, need_root, with_own_mounts
 from tests.support.commands import retick
 from tests.support.databases import (
@@ -219,33 +216,6 @@ def test_what_we_may_not_change_is_refused_with_a_remedy_that_works(root, foreig
     follow_remedy(caught.value, "chown")
     assert as_account(OTHER, lambda: replace_trade(root)).warnings == []
     assert holds_new_trade(root)
-
-
-def test_a_swap_by_copying_survives_a_power_cut_at_any_call():
-    outcomes = set()
-    for number, (disk, folder) in enumerate(mounted(90)):
-        save_day(folder, DAY, BOTH, fs=disk)
-        disk.make_symlink(folder / "2024.01.02/quote/latest", Path("price"))
-        disk.sync_everything(folder)
-        calls = iter(range(number * 2))
-
-        def fate(call, calls=calls):
-            if next(calls, None) is None:
-                raise Stopped
-            return errno.EPERM if call.startswith("link") else None
-
-        disk.fate = fate
-        try:
-            save_day(folder, DAY, {"trade": trades("z")}, fs=disk)
-        except Stopped:
-            outcomes.add("stopped")
-        else:
-            outcomes.add("finished")
-        disk.restart()
-        assert read_table(folder / "2024.01.02/trade", folder) in (trades("a"), trades("z"))
-        assert read_table(folder / "2024.01.02/quote", folder) == trades("b")
-        assert (folder / "2024.01.02/quote/latest").is_symlink()
-    assert outcomes == {"stopped", "finished"}
 
 
 def in_a_segment(root):

@@ -15,18 +15,24 @@ from hdb.write.partition_swap import hold_lock
 from logrecovery.backfill.planner import Backfill
 from logrecovery.backfill.workers import LocalWorkers
 from logrecovery.progress import no_bar
-from tests.rdb.test_rdb_state import started
 from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.databases import DAY, Mortal
 from tests.support.esp import Text, table, tool
 from tests.support.kdb_tick import KdbTickerplant
 from tests.support.logs import m, replay
+from tests.support.query_runner import request, serving
+from tests.support.rdb import started
 from tests.support.recovery import Site, UnsyncedDisk
 from tests.support.system import streaming
-from tests.support.tickerplant import logged, take_until, tickerplant_parameters, tickerplant_thread, trades
-from tests.tickerplant.test_feeds import TroubledDisk
-from tests.tickquery.test_serving import request, serving
+from tests.support.tickerplant import (
+    TroubledDisk,
+    logged,
+    take_until,
+    tickerplant_parameters,
+    tickerplant_thread,
+    trades,
+)
 from tickcore.client.publisher import Publisher
 from tickcore.client.subscriber import Subscriber
 from tickcore.errors import PeerError, QError

@@ -13,8 +13,7 @@ import pytest
 from hdb.format import _anymap
 from hdb.format.sym_file import Domains
 from hdb.read.database import Database
-from tests.fuzz.targets.column import zipped
-from tests.support.databases import DAY, all_rows, read_table, save_day, trades
+from tests.support.databases import DAY, all_rows, read_table, save_day, trades, zipped
 from tests.support.esp import Text, table
 from tests.support.logs import MemorySource, m, replay, row, table_schema, upd
 from tests.support.recovery import DAILY, Site

@@ -23,9 +23,8 @@ from tests.support.clock import FakeClock
 from tests.support.commands import free_port, wait_until
 from tests.support.ipc import is_hung_up, raw_socket, toy_service
 from tests.support.mail import write_certificate
-from tests.support.tickerplant import reaches, sizes_of, take_until, tickerplant_thread, trades
+from tests.support.tickerplant import TroubledDisk, reaches, sizes_of, take_until, tickerplant_thread, trades
 from tests.support.warehouse import duckdb_warehouse
-from tests.tickerplant.test_feeds import TroubledDisk
 from tickcore.client import retick_stream
 from tickcore.client.publisher import Publisher
 from tickcore.client.subscriber import Subscriber

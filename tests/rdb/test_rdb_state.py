@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from rdb import blocks
-from rdb.database import RdbState
 from tests.support.databases import DAY, trades
+from tests.support.rdb import connected, outline_of, started
 from tickcore.errors import DataError, StaleRouteError
-from tickcore.log.sequences import Lineage
 from tickcore.protocol import events
 from tickcore.protocol.coverage import LiveDay, LiveRange, SavedDay, SavedRange
 from tickcore.protocol.messages import Trimmed
 from tickcore.q.columns import column_of
 from tickcore.q.qtypes import QType
-from tickcore.q.schema import TableSchema
 from tickcore.q.values import Table, string, symbols, text_of, vector
 from tickquery.engine import query
 
@@ -30,24 +28,6 @@ def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_ROWS", 4)
         yield
-
-
-def connected(sample, role="primary", position=0, days=None):
-    schema = {"trade": TableSchema.of("trade", sample)}
-    tp = events.TickerplantInfo("tp", role, schema, DAY)
-    outline = outline_of(days or {DAY: {}}, position) if role == "primary" else None
-    return events.Connected("tp", tp, events.Position({"trade": position}, day=DAY), outline)
-
-
-def outline_of(days, end, lineage=None, **more):
-    return events.Outline("primary", "epoch", lineage or Lineage(), days, {"trade": end}, **more)
-
-
-def started(syms=(), sample=None, ask=lambda since: outline_of({since: {}}, 0), **tp):
-    rdb = RdbState(events.Request(syms=syms), ask)
-    rdb.apply(connected(sample or trades("A"), **tp))
-    rdb.apply(events.CaughtUp())
-    return rdb
 
 
 def feed(rdb, syms, start, day=DAY, **more):

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +156,10 @@ def listing(folder):
 def expanded(path):
     with StoredFile(path) as file:
         return bytearray(file.read(0, file.size_bytes))
+
+
+def zipped(blocks, algorithm, size_bytes, block_bytes):
+    body = b"kxzipped" + b"".join(blocks)
+    trailer = struct.pack("<iBBxxqqq", 3, algorithm, 0, size_bytes, len(body), block_bytes)
+    sizes = b"".join(struct.pack("<ii", len(block), algorithm) for block in blocks)
+    return body + trailer + sizes + struct.pack("<q", len(blocks))

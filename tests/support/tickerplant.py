@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import errno
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ from tickcore.q.qtypes import QType
 from tickcore.q.values import Table, symbols, vector
 from tickcore.service.process import run_process
 from tickcore.system.clock import SYSTEM_CLOCK
-from tickcore.system.fs import DISK
+from tickcore.system.fs import DISK, File, FileSystem
 from tickerplant.parameters import TickerplantParameters
 from tickerplant.process import Tickerplant, open_core
 
@@ -148,3 +149,35 @@ def tickerplant_thread(folder, schema=SCHEMA_TEXT, clock=SYSTEM_CLOCK, fs=DISK, 
             if not loop.is_closed():
                 loop.call_soon_threadsafe(service.stop)
             ended.result(60)
+
+
+class TroubledDisk(FileSystem):
+    """Its logs can run out of room in mid-write, and their syncs can hang or fail."""
+
+    def __init__(self):
+        self.is_full, self.sync_error, self.synced_bytes = False, None, 0
+        self.may_sync = threading.Event()
+        self.may_sync.set()
+
+    def open(self, path):
+        file = super().open(path)
+        return TroubledLog(self, file) if path.parent.name == "logs" else file
+
+
+class TroubledLog(File):
+    def __init__(self, disk, file):
+        super().__init__(file.path, file.descriptor)
+        self.disk = disk
+
+    def write_at(self, offset_bytes, data):
+        if self.disk.is_full:
+            super().write_at(offset_bytes, data[:10])
+            raise OSError(errno.ENOSPC, "No space left on device", str(self.path))
+        super().write_at(offset_bytes, data)
+
+    def sync(self):
+        size_bytes = self.size_bytes
+        assert self.disk.may_sync.wait(60)
+        if self.disk.sync_error:
+            raise OSError(self.disk.sync_error, "Input/output error", str(self.path))
+        self.disk.synced_bytes = size_bytes

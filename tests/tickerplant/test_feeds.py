@@ -1,7 +1,6 @@
 """What feeds send, what is refused, and what happens when the disk does not keep up its side."""
 
 import errno
-import threading
 
 import pytest
 
@@ -9,6 +8,7 @@ from tests.support.clock import FakeClock
 from tests.support.commands import wait_until
 from tests.support.tickerplant import (
     SCHEMA_TEXT,
+    TroubledDisk,
     logged,
     reaches,
     sizes_of,
@@ -28,7 +28,6 @@ from tickcore.protocol.events import CaughtUp, Idle, Request
 from tickcore.q import wire
 from tickcore.q.qtypes import EPOCH_UNIX_NS
 from tickcore.q.values import Dictionary, Table, string, symbol, symbols
-from tickcore.system.fs import File, FileSystem
 from tickcore.text.constants import evaluate
 
 TRADE = symbol("trade")
@@ -221,38 +220,6 @@ def test_untyped_columns_take_strings_atoms_and_lists(tmp_path):
         assert [client.receive_frame(30).value()[2]["body"][0] for _ in cells] == cells
         events = take_until(Subscriber([tp.address], Request(start="today")), reaches(4, "note"))
         assert list(events[-1].rows["body"]) == cells
-
-
-class TroubledDisk(FileSystem):
-    """Its logs can run out of room in mid-write, and their syncs can hang or fail."""
-
-    def __init__(self):
-        self.is_full, self.sync_error, self.synced_bytes = False, None, 0
-        self.may_sync = threading.Event()
-        self.may_sync.set()
-
-    def open(self, path):
-        file = super().open(path)
-        return TroubledLog(self, file) if path.parent.name == "logs" else file
-
-
-class TroubledLog(File):
-    def __init__(self, disk, file):
-        super().__init__(file.path, file.descriptor)
-        self.disk = disk
-
-    def write_at(self, offset_bytes, data):
-        if self.disk.is_full:
-            super().write_at(offset_bytes, data[:10])
-            raise OSError(errno.ENOSPC, "No space left on device", str(self.path))
-        super().write_at(offset_bytes, data)
-
-    def sync(self):
-        size_bytes = self.size_bytes
-        assert self.disk.may_sync.wait(60)
-        if self.disk.sync_error:
-            raise OSError(self.disk.sync_error, "Input/output error", str(self.path))
-        self.disk.synced_bytes = size_bytes
 
 
 def test_a_full_disk_holds_async_rows_unpublished_and_refuses_sync_ones(tmp_path):

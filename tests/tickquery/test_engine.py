@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.clock import FakeClock
+from tests.support.queries import COMMON_QUERIES, QUOTE, TRADE
 from tests.support.sources import Partitioned, Split, in_memory, q
 from tickcore.errors import LimitError, QError
 from tickcore.q import wire
@@ -35,65 +36,6 @@ from tickquery.parse.parser import parse
 from tickquery.plan.fragment import BLOCK_ROWS
 from tickquery.server.runner import QueryParameters
 from tickquery.source import MemoryTable
-
-TRADE = q(
-    """([]date:2024.01.02 2024.01.02 2024.01.02 2024.01.03 2024.01.03;sym:`A`A`B`A`B;
-    time:0D09:30 0D09:36 0D10:00:30 0D09:31 0D09:32;price:1 3 5 7 9f;size:10 30 50 70 90;
-    note:("ax";"bc";"";"de";"fg"))"""
-)
-QUOTE = q("([]date:3#2024.01.02;sym:`A`A`B;time:0D09:29 0D09:35 0D11;bid:1 2 0f;ask:2 4 9f)")
-
-COMMON_QUERIES = """
-    tables[]                                                => `quote`trade
-    exec t from meta trade                                  => "dsnfjC"
-    cols trade                                              => `date`sym`time`price`size`note
-    count trade                                             => 5
-    (select from trade where sym=`A)`size                   => 10 30 70
-    select sym,price from trade where date=2024.01.03,sym in `A`C => ([]sym:1#`A;price:1#7f)
-    exec size from trade where date=last date               => 70 90
-    exec size from trade where date=.z.d-1                  => 10 30 50
-    exec size from trade where date within 2024.01.03 2024.01.05,sym=`A => 1#70
-    exec size from trade where time within 09:31 10:00      => 30 70 90
-    select count i by date from trade                       => ([date:2024.01.02 2024.01.03]x:3 2)
-    exec bid from select by sym from quote                  => 2 0f
-    select vwap:size wavg price,sum size by sym from trade  => ([sym:`A`B]vwap:590 1060%110 140;size:110 140)
-    select o:first price by 5 xbar time.minute from trade where sym=`A => ([minute:09:30 09:35]o:1 3f)
-    {x`size} each (-2#trade;select[-2] from trade;2 sublist trade) => (70 90;70 90;10 30)
-    (select[1 2] from trade)~trade 1 2                      => 1b
-    (exec distinct sym from trade;exec max time from trade) => (`A`B;0D10:00:30)
-    d:2024.01.02;aj[`sym`time;select from trade where date=d;select from quote where date=d]`bid => 1 2 0n
-    select avg ask-bid by sym from quote where bid>0,sym like "A*" => ([sym:1#`A]ask:1#1.5)
-    1#`v xdesc select v:sum size by sym from trade          => ([sym:1#`B]v:1#140)
-    count ?[`trade;enlist(in;`sym;enlist`A`C);0b;()]        => 3
-    exec size from trade where date=2024.01.02,price=(max;price) fby sym => 30 50
-    exec n from trade lj select n:count i by sym from quote => 2 2 1 2 1
-    exec d from update d:deltas size by sym from select from trade => 10 20 50 40 40
-    exec 1_deltas bid from quote                            => 1 -2f
-    select distinct date,sym from trade where size<60       => ([]date:2#2024.01.02;sym:`A`B)
-    exec size from select[2;>price] from trade              => 90 70
-    exec size from trade where sym in exec sym from quote where bid=0 / a comment => 50 90
-    .Q.ind[trade;`long$til 6]`size                          => 10 30 50 70 90 0N
-    select n:count i,last note,avg price from trade         => ([]n:1#5;note:enlist "fg";price:1#5f)
-    select med price,first note from trade                  => ([]price:1#5f;note:enlist "ax")
-    count select sum size,last note from trade where sym=`Z => 1
-    exec size from trade where any(sym=`B;price<2)          => 10 50 90
-    exec size from trade where all(sym=`B;price<6)          => 1#50
-    k:`A`B!`x`y;exec sum size*1 -1 price>4 by k sym from trade => `x`y!-30 -140
-    exec size from trade where date=2024.01.02,i=(last;i) fby sym => 30 50
-    exec size from trade where date=2024.01.02,1<(count;i) fby sym => 10 30
-    exec size from trade where (date+time) within 2024.01.03 9999.12.31 => 70 90
-    exec size from trade where date within 2024.01.03D00 0Wp => 70 90
-    exec ?[size<40;note;"-"] from trade                     => ("ax";"bc";"-";"-";"-")
-    exec ?[size>40;note;"-"] by sym from trade              => `A`B!(("-";"-";"de");("";"fg"))
-    exec ?[120<sum size;size;0] by sym from select from trade => `A`B!(0;50 90)
-    exec n from select size,n:?[0b;size;7] from trade       => 5#7
-    select size wsum `real$price,size wsum time from trade where size<40 => ([]price:1#100e;time:1#0D383)
-    exec size wsum `real$price by sym from trade            => `A`B!590 1060e
-    cols select (first[time];last[time]) by sym from select from trade => `sym`time
-    exec count i by k:(`s#0D09 0D09:35!`open`rest) time from trade => ([]k:`open`rest)!3 2
-    P:`B`C;exec P#sym!size by d:date from trade             => ([d:2024.01.02 2024.01.03]B:50 90;C:0N 0N)
-    select max price,last sym,count i from trade where sym=`Z => ([]price:1#-0w;sym:1#`;x:1#0)
-"""
 
 
 def tables(hold=Partitioned):

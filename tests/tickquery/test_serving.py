@@ -5,25 +5,10 @@ import time
 import pytest
 
 from tests.support.commands import wait_until
+from tests.support.query_runner import request, serving
 from tickcore.errors import LimitError, QError
-from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
-from tickcore.ipc.frames import MessageKind, call_of, frame
 from tickcore.q.values import long, string
-from tickcore.service.process import Service
-from tickquery.server.runner import QueryParameters, QueryRunner
-
-
-def serving(works, **parameters):
-    parameters = QueryParameters.build(port=0, **parameters)
-    runner = QueryRunner(parameters)
-    service = Service("TOY", parameters, runner.status)
-    service.calls.add("run", Right.NONE, lambda link, number: runner.submit(link, works[number.value]))
-    return service.in_background()
-
-
-def request(number):
-    return frame(MessageKind.SYNC, call_of("run", long(number)))
 
 
 def test_a_heavy_query_delays_only_its_own_client():

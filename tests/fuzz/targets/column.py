@@ -13,7 +13,7 @@ from hdb.format.sym_file import Domains, encode_names, read_all_names
 from hdb.format.table_writer import TableWriter
 from hdb.write.store import Store
 from tests.fuzz.inputs import EVERY_TYPE, VALUES, joined, parts_of, refusing, small_files
-from tests.support.databases import Mortal, write_table
+from tests.support.databases import Mortal, write_table, zipped
 from tickcore.q import wire
 from tickcore.q._compress import compress
 from tickcore.q.kxzipped import Algorithm
@@ -46,13 +46,6 @@ def _with_blank(data):
 def _input_of(column):
     paths = [Path(f"{column}{suffix}") for suffix in _SUFFIXES]
     return joined(*(_without_blank(path.read_bytes()) for path in paths if path.exists()))
-
-
-def zipped(blocks, algorithm, size_bytes, block_bytes):
-    body = b"kxzipped" + b"".join(blocks)
-    trailer = struct.pack("<iBBxxqqq", 3, algorithm, 0, size_bytes, len(body), block_bytes)
-    sizes = b"".join(struct.pack("<ii", len(block), algorithm) for block in blocks)
-    return body + trailer + sizes + struct.pack("<q", len(blocks))
 
 
 def seeds(corpus):

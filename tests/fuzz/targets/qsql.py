@@ -1,8 +1,8 @@
 """Queries as text and as IPC messages, parsed and run on a table of each kind."""
 
 from tests.fuzz.inputs import EVERY_TYPE, choice_of, refusing, with_choice
+from tests.support.queries import COMMON_QUERIES, QUOTE, REFERENCE_EXAMPLES, TRADE
 from tests.support.sources import Partitioned, Split, in_memory
-from tests.tickquery import test_engine, test_reference_examples
 from tickcore.q import wire
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Lambda, Primitive, boolean, long, string, symbol, symbols
@@ -108,10 +108,8 @@ def _composed(picks):
 
 def _examples():
     """What the engine's own tests ask, each written as `query => result`."""
-    for module in (test_engine, test_reference_examples):
-        for text in vars(module).values():
-            if isinstance(text, str):
-                yield from (line.partition("=>")[0].strip() for line in text.splitlines() if "=>" in line)
+    lines = (COMMON_QUERIES + REFERENCE_EXAMPLES).splitlines()
+    return [line.partition("=>")[0].strip() for line in lines if "=>" in line]
 
 
 def seeds(corpus):
@@ -140,10 +138,10 @@ def seeds(corpus):
 def run(data, folder):
     choice, request = choice_of(data)
     tables = {
-        "trade": (Split if choice == 1 else Partitioned)(test_engine.TRADE),
-        "quote": in_memory(test_engine.QUOTE, 2),
+        "trade": (Split if choice == 1 else Partitioned)(TRADE),
+        "quote": in_memory(QUOTE, 2),
         "every": in_memory(EVERY_TYPE),
-        "t": in_memory(test_engine.QUOTE),
+        "t": in_memory(QUOTE),
     }
     with refusing():
         wire.encode(evaluate(_message(choice, request), tables, Budget(_LIMITS)))
