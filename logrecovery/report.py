@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tickcore.errors import ExitCode, RetickError, describe_os_error
+from tickcore.plural import counted
 from tickcore.q.qtypes import date_name
 from tickcore.system.versioned_json import StoredFormat
 from tickcore.text.display import printable
@@ -76,7 +77,7 @@ class DayReport:
             yield f"  {self.error}"
             return
         logs = self.logs[0] if len(self.logs) == 1 else f"{len(self.logs)} logs"
-        yield f"  read {logs}: {self.record_count:,} records, {self.byte_count:,} bytes"
+        yield f"  read {logs}: {counted(self.record_count, 'record')}, {self.byte_count:,} bytes"
         width = max(map(len, self.tables), default=0)
         for name, table in self.tables.items():
             rejects = f", {table.rejected_count:,} rejected" if table.rejected_count else ""

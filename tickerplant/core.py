@@ -392,11 +392,12 @@ class TickerplantCore:
                 self._state_file.epochs = epochs
                 self._save_changes()
 
-    def copy_unsaved(self, unsaved: TablesByDay, open_day: datetime.date) -> None:
-        """As `copy_epochs`, for what is unsaved of the days before the primary's `open_day`."""
+    def copy_days(self, unsaved: TablesByDay, open_day: datetime.date, forced_day: datetime.date) -> None:
+        """As `copy_epochs`, for what the primary knows of the days up to its `open_day`."""
         with self._using_disk():
             if self._role == "spare":
                 self._state_file.copy_unsaved(unsaved, open_day)
+                self._state_file.forced_day = forced_day
                 self._save_changes()
 
     def _save_changes(self) -> None:

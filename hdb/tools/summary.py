@@ -13,6 +13,7 @@ from hdb.read.database import Database
 from hdb.read.sources import DatedSource, StoredSource
 from tickcore.errors import DataError, UsageError
 from tickcore.log.sequences import extents
+from tickcore.plural import counted
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType, date_name, from_q_date, to_q_date
 from tickcore.q.values import Table, from_name, vector
@@ -93,7 +94,7 @@ def summary_lines(summary: dict[str, Any], max_dates: int) -> list[str]:
             f"{each['name']}:{each['attribute'] and each['attribute'] + '#'}{each['type']}"
             for each in table["columns"]
         )
-        lines += ["", f"{name}: {table['rows']:,} rows", f"  {' '.join(columns)}"]
+        lines += ["", f"{name}: {counted(table['rows'], 'row')}", f"  {' '.join(columns)}"]
         partitions = list(table.get("partitions", {}).items())
         if len(partitions) > max_dates:
             options = "--date or --json" if field == "date" else "--json"

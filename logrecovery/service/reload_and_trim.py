@@ -24,6 +24,7 @@ from logrecovery.parameters import RecoveryParameters
 from tickcore.errors import DataError, PeerError, QError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
+from tickcore.plural import counted
 from tickcore.protocol.coverage import (
     HDB,
     INTRADAY_HDB,
@@ -87,7 +88,10 @@ class ReloadReport:
         for role, verb in _VERBS.items():
             if errors := [target.error for target in self.targets if target.role == role]:
                 count = f"{errors.count(None)} of {len(errors)} {_NOUNS[role]}{'s' * (len(errors) > 1)}"
-                detail = {RDB: f" ({self.trimmed_row_count:,} rows)", GATEWAY: f" ({self.hold_s:.3f} s)"}
+                detail = {
+                    RDB: f" ({counted(self.trimmed_row_count, 'row')})",
+                    GATEWAY: f" ({self.hold_s:.3f} s)",
+                }
                 yield f"{verb} {count}{detail.get(role, '')}"
         yield from (f"  problem: {failure}" for failure in self.failures)
         yield from (f"  note: {reason}" for reason in self.kept)

@@ -10,8 +10,8 @@ from retick.api import pages
 from retick.api.arguments import PathLike, Paths, path_of, paths_of
 from retick.api.dataset import Dataset
 from tickcore.errors import UsageError
+from tickcore.plural import counted
 from tickcore.q.schema import Schema
-from tickcore.text import html_page
 from tickcore.text.schema_file import read_schema
 
 
@@ -38,9 +38,7 @@ class LogView(Dataset):
 
     def _repr_html_(self) -> str:
         logs = [log for each in self._by_date.values() for log in each.logs]
-        size = (
-            f"{html_page.counted(len(logs), 'file')}, {sum(log.source.size_bytes() for log in logs):,} bytes"
-        )
+        size = f"{counted(len(logs), 'file')}, {sum(log.source.size_bytes() for log in logs):,} bytes"
         return pages.overview_page(f"Log {self._label}", self._tables, self.dates, size, self.problems)
 
 

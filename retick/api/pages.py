@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from hdb.read.by_sym import dates_of
 from tickcore.errors import DataError
+from tickcore.plural import counted
 from tickcore.q.qtypes import date_name
 from tickcore.q.values import Table
 from tickcore.text.display import cell
-from tickcore.text.html_page import counted, grid, listing, page
+from tickcore.text.html_page import grid, listing, page
 from tickquery.source import TableSource
 
 _SHOWN_ROWS = 5

@@ -13,6 +13,7 @@ from logrecovery.report import DayReport
 from logrecovery.service.job import Outcome
 from retick.api.arguments import Day, PathLike, Paths, day_of, path_of, paths_of
 from tickcore.errors import ExitCode
+from tickcore.plural import counted
 from tickcore.q.qtypes import date_name
 from tickcore.text import html_page
 
@@ -42,7 +43,7 @@ class RecoveryReport:
             for name, table in day.tables.items()
         ]
         seconds = sum(sum(day.timings_s.values()) for day in self.days)
-        read = f"{html_page.counted(sum(day.record_count for day in self.days), 'record')} in {seconds:.2f} s"
+        read = f"{counted(sum(day.record_count for day in self.days), 'record')} in {seconds:.2f} s"
         unreached = outcome.reload.lines() if outcome.reload else ()
         return html_page.page(
             f"Recovery of {outcome.headline()}",

@@ -9,6 +9,7 @@ import typer
 
 from retick.cli.options import AsJson, chosen_names
 from retick.cli.output import print_result
+from tickcore.plural import counted
 
 app = typer.Typer(help="Check, show or export a database or an intraday directory, or accept a loss in it.")
 
@@ -65,7 +66,8 @@ def check(
     found = check(folder, days, quick or (verification is not None and not days))
     verdict = f"problems: {len(found.problems):,}" if found.problems else "no problems"
     lines = [
-        f"{folder}: {found.row_count:,} rows in {found.table_count:,} table folders, {verdict}",
+        f"{folder}: {counted(found.row_count, 'row')} in "
+        f"{counted(found.table_count, 'table folder')}, {verdict}",
         *(f"  problem: {problem}" for problem in found.problems),
         *(f"  note: {note}" for note in found.notes),
     ]
@@ -150,7 +152,10 @@ def accept_loss(
     accept_losses(folder, {(table, day): rows})
     document = {"table": table, "date": date_name(day), "rows": rows}
     print_result(
-        as_json, "hdb-loss", document, [f"{table} on {date_name(day)} may now lack up to {rows:,} rows."]
+        as_json,
+        "hdb-loss",
+        document,
+        [f"{table} on {date_name(day)} may now lack up to {counted(rows, 'row')}."],
     )
 
 
@@ -170,7 +175,7 @@ def export(
 
     done = export(folder, out, _days(dates), chosen_names("--tables", tables), row_group_size)
     lines = [
-        *(f"{out / name}: {row_count:,} rows" for name, row_count in done.written.items()),
+        *(f"{out / name}: {counted(row_count, 'row')}" for name, row_count in done.written.items()),
         f"{len(done.written):,} written, {len(done.unchanged):,} unchanged",
         *(f"problem: {problem}" for problem in done.problems),
     ]

@@ -11,6 +11,7 @@ import typer
 from retick.cli.options import AsJson, Functions, split_names
 from retick.cli.output import print_result
 from tickcore.errors import DataError, ExitCode, QError, UsageError
+from tickcore.plural import counted
 
 if TYPE_CHECKING:
     from tickcore.log.findings import Finding
@@ -68,12 +69,15 @@ def _to_lines(found: Inspection) -> list[str]:
     summary, sidecar = found.summary, found.summary.sidecar
     state = "no sidecar, so no checksums" if not sidecar else "sealed" if sidecar.sealed else "open"
     state += "" if found.types_checked else "; give --schema to check types"
-    lines = [f"{summary.name}: {summary.record_count:,} records, {summary.read_bytes:,} bytes; {state}"]
+    lines = [
+        f"{summary.name}: {counted(summary.record_count, 'record')}, {summary.read_bytes:,} bytes; {state}"
+    ]
     width = max(map(len, found.counts), default=0)
     for name, count in found.counts.items():
         rejected = f", {count.rejected_records:,} rejected" if count.rejected_records else ""
         lines.append(
-            f"  {name:<{width}}  {count.logged_rows:>13,} rows in {count.records:,} records{rejected}"
+            f"  {name:<{width}}  {count.logged_rows:>13,} rows in "
+            f"{counted(count.records, 'record')}{rejected}"
         )
     return lines + [f"  {finding.kind}: {finding}" for finding in found.findings]
 

@@ -7,6 +7,7 @@ import typer
 
 from retick.cli.options import CaFile, KeyFile
 from tickcore.errors import ExitCode
+from tickcore.plural import counted
 
 if TYPE_CHECKING:
     from tickcore.ipc.client import Client
@@ -99,10 +100,10 @@ def feed(
         try:
             source.run(rate, min(limits, default=None))
         except KeyboardInterrupt:
-            print(f"Sent {source.row_count:,} rows.")
+            print(f"Sent {counted(source.row_count, 'row')}.")
             raise
         refused_count = source.publisher.flush()
-    print(f"Published {source.row_count:,} rows.")
+    print(f"Published {counted(source.row_count, 'row')}.")
     if refused_count:
-        typer.echo(f"The tickerplant refused {refused_count:,} updates. Its log says why.", err=True)
+        typer.echo(f"The tickerplant refused {counted(refused_count, 'update')}. Its log says why.", err=True)
         raise typer.Exit(ExitCode.SET_ASIDE)

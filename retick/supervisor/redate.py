@@ -64,7 +64,7 @@ def _day(text: str) -> datetime.date:
 
 def _plan(state_file: StateFile, today: datetime.date, taken: set[datetime.date]) -> Iterator[Move]:
     """A date never reopens, so each takes the first that is free. The open day takes today, if it can."""
-    ahead = [day for day in state_file.days if day > today + _DAY]
+    ahead = [day for day in state_file.days if day > state_file.latest_likely_day(today)]
     new = max(state_file.days.keys() - set(ahead), default=today - _DAY)
     for old, following in pairwise([*ahead, None]):
         assert old

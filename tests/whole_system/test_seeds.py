@@ -22,8 +22,10 @@ from tickerplant import process
 from tickerplant.logs import log_set, rejects
 from tickquery.plan import fragment
 
+FOUND_A_FAULT = [250, 978, 1095, 1116, 1296, 1422]
 
-@pytest.mark.parametrize("seed", range(100))
+
+@pytest.mark.parametrize("seed", [*range(100), *FOUND_A_FAULT])
 def test_every_route_gives_the_models_rows_or_an_error(seed):
     error, trace = run_seed(seed)
     assert error is None, "\n".join([f"scripts/crash --only system --seed {seed}", *trace, repr(error)])

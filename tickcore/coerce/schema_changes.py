@@ -110,6 +110,18 @@ def conform(rows: Table, schema: TableSchema, names: Iterable[str], place: objec
     return Table(columns)
 
 
+def unfit_columns(rows: Table, earlier: TableSchema, later: TableSchema) -> list[ColumnSchema]:
+    """The columns of `earlier` whose values in `rows` could not be logged under `later`."""
+
+    def fits(name: str) -> bool:
+        try:
+            return later.qtypes[name] in (conform(rows, later, [name], "")[name].qtype, QType.LIST)
+        except TypeConflict:
+            return False
+
+    return [column for column in retyped(earlier, later) if len(rows) and not fits(column.name)]
+
+
 def _converted(column: Column, qtype: QType) -> Column:
     """By the rules for a value in a log."""
     coercer = TableCoercer({"t": TableSchema("t", (ColumnSchema("c", qtype),))})

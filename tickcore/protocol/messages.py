@@ -202,6 +202,7 @@ class PrimaryState(Struct, frozen=True):
     sessions: dict[str, Sequences]
     unsaved: TablesByDay
     day: datetime.date
+    forced_day: datetime.date
 
 
 SEED: Call[None, Seed] = Call(".retick.seed", gives=Seed)

@@ -14,10 +14,6 @@ def _text(value: object) -> str:
     return html.escape(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def grid(headings: Sequence[str], rows: Sequence[Sequence[object]], types: Sequence[str] = ()) -> str:
     if not rows and not types:
         return ""

@@ -203,7 +203,8 @@ cdef class View:
                 self.numbers.put(pair, sizeof(pair))
 
     cdef int write(
-        self, const uint8_t* p, const Record* record, TableLayout layout, Py_ssize_t kept_count, bint as_message
+        self, const uint8_t* p, const Record* record, TableLayout layout, Py_ssize_t kept_count,
+        bint as_message
     ) except -1:
         cdef Py_ssize_t start = self.out.size, at = record.columns_at
         cdef bytes head = layout.named_head if as_message else layout.bare_head

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import xxhash
 
-from tickcore.coerce.schema_changes import TypeConflict, conform, retyped
+from tickcore.coerce.schema_changes import conform, unfit_columns
 from tickcore.errors import DataError
 from tickcore.q import wire
-from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Table
 from tickcore.system.fs import DISK, FileSystem
@@ -62,16 +61,9 @@ def _conformed(path: Path, rows: Table, saved: TableSchema, schema: TableSchema)
     keys, logged = saved.column_names[: saved.key_count], schema.as_logged()
     if keys != schema.column_names[: schema.key_count]:
         raise refusal(f"the keys {', '.join(keys)}, unlike the schema")
-    for column in retyped(saved, schema):
+    for column in unfit_columns(rows, saved, logged):
         qtype = logged.qtypes[column.name]
-        try:
-            found = conform(rows, logged, [column.name], path)[column.name].qtype
-        except TypeConflict:
-            found = column.qtype
-        if len(rows) and qtype not in (found, QType.LIST):
-            raise refusal(
-                f"a {column.qtype.label} column {column.name}, whose values do not fit {qtype.label}"
-            )
+        raise refusal(f"a {column.qtype.label} column {column.name}, whose values do not fit {qtype.label}")
     if dropped := [name for name in saved.column_names if name not in logged.qtypes]:
         logger.warning(
             "The window %s has lost the columns %s, and their values.", schema.name, ", ".join(dropped)

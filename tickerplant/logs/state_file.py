@@ -41,6 +41,7 @@ class SavedState:
     gaps: Mapping[str, str]
     unsaved: TablesByDay
     columns: Mapping[str, Sequence[list[str]]]
+    forced_day: datetime.date
 
     @property
     def epoch(self) -> str:
@@ -123,7 +124,9 @@ class StateFile:
 
     def view(self) -> SavedState:
         unsaved = {day: list(tables) for day, tables in self.unsaved.items()}
-        return SavedState(tuple(self.epochs), self.lineage, dict(self.gaps), unsaved, dict(self.columns))
+        return SavedState(
+            tuple(self.epochs), self.lineage, dict(self.gaps), unsaved, dict(self.columns), self.forced_day
+        )
 
     def seed(self, seed: Seed) -> None:
         for table, snapshot in seed.snapshots.items():

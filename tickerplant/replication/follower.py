@@ -8,7 +8,7 @@ from functools import partial
 
 from tickcore.client import kdb_tick_stream
 from tickcore.client.subscriber import Subscriber
-from tickcore.coerce.schema_changes import conform
+from tickcore.coerce.schema_changes import conform, unfit_columns
 from tickcore.errors import PeerError, RetickError, UsageError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
@@ -53,7 +53,9 @@ def seed_of(core: TickerplantCore) -> Seed:
 
 def lineage_of(core: TickerplantCore, sessions: Sessions) -> PrimaryState:
     state = core.state
-    return PrimaryState([*state.epochs], sessions.committed, dict(state.unsaved), core.open_day())
+    return PrimaryState(
+        [*state.epochs], sessions.committed, dict(state.unsaved), core.open_day(), state.forced_day
+    )
 
 
 def fetch_seed(address: Address, parameters: TickerplantParameters) -> Seed:
@@ -219,7 +221,8 @@ class Spare(Follower):
                 if core.state.epoch != primary.epoch:
                     epochs = [*core.state.epochs, Epoch(primary.epoch, position.sequences)]
                     await self._commit_loop.on_disk(partial(core.copy_epochs, epochs))
-            case Idle():
+            case Idle() | DayEnd():
+                await super()._take(event)
                 await self._copy_primary_state()
             case Batch():
                 await self._take_as_logged(event, event.schema or core.logged_schema[event.table])
@@ -242,8 +245,13 @@ class Spare(Follower):
         encoder = Encoder({name: schema}, [TableLayout(schema, kind, False)], core.parameters.include_columns)
         to_log = encoder.from_tables(name, [batch.rows])
         if declared := core.logged_schema.get(name):
-            place = f"the primary's log of {date_name(batch.day)}"
-            rows = conform(batch.rows, declared, declared.column_names, place)
+            if unfit := unfit_columns(batch.rows, schema, declared):
+                raise RetickError(
+                    f"column {unfit[0].name} of {name} has values on {date_name(batch.day)} that its present "
+                    f"type cannot hold. Move {core.parameters.log_directory} aside, and start this spare "
+                    "afresh."
+                )
+            rows = conform(batch.rows, declared, declared.column_names, batch.day)
             to_publish = self._encoder.from_tables(name, [rows])
             self._submit(Update(to_log, to_publish, self._window_changes([(name, rows)])))
         else:
@@ -258,4 +266,6 @@ class Spare(Follower):
         await self._commit_loop.on_disk(partial(self._core.copy_epochs, epochs))
         if not self._is_stopped:
             await self._sessions.replace(primary.sessions)
-        await self._commit_loop.on_disk(partial(self._core.copy_unsaved, primary.unsaved, primary.day))
+        await self._commit_loop.on_disk(
+            partial(self._core.copy_days, primary.unsaved, primary.day, primary.forced_day)
+        )

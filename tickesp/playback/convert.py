@@ -12,6 +12,7 @@ import pyarrow as pa
 from tickcore.errors import UsageError
 from tickcore.log.records import HEADER
 from tickcore.log.sidecar import sidecar_path
+from tickcore.plural import counted
 from tickcore.protocol.opcodes import Publication, Resolution, order_of_changes, resolve_stream
 from tickcore.system.fs import DISK, FileSystem
 from tickerplant.ingest._chunks import TableLayout
@@ -100,7 +101,7 @@ def convert(
         _log.warning(
             "Deletes that were dropped, because their stream has no keys: %d.", log_encoder.dropped_count
         )
-    _log.info("Converted %s rows.", f"{row_count - log_encoder.dropped_count:,}")
+    _log.info("Converted %s.", counted(row_count - log_encoder.dropped_count, "row"))
 
 
 def check_target(target: SourceConnection, replaces: bool) -> None:

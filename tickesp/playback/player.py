@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from tickcore.plural import counted
 from tickcore.speedometer import Speedometer, SpeedometerOptions
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickesp.playback.pacing import Pacer, Rate
@@ -62,7 +63,7 @@ class Playback:
         resent = (
             f"; {sender.resent_count:,} were sent again and may be duplicated" if sender.resent_count else ""
         )
-        _log.info("Played %s rows%s.", f"{self.played_count:,}", resent)
+        _log.info("Played %s%s.", counted(self.played_count, "row"), resent)
 
     def _play(self, sender: Sender) -> None:
         options, blocks = self._options, self._options.blocks

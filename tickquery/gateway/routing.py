@@ -103,6 +103,13 @@ class RoutedTable(SplitTable):
             route = plan_route(self._coverage, self._name, lambda date: to_q_date(date) in dates, syms)
         except DataError as error:
             raise NoRouteError(str(error)) from None
+        # An RDB knows no columns of a table that has left the schema, unless it has some of its rows.
+        route = [
+            (peer, part)
+            for peer, part in route
+            if self._name in self._coverage[peer].schemas
+            or not (isinstance(part, LiveRange) and part.start == part.end)
+        ]
         requests: list[Request] = []
         is_alone = len({peer for peer, _ in route}) == 1
         for peer, shares in groupby(route, key=lambda share: share[0]):

@@ -133,7 +133,7 @@ class Scan:
         self.lose(end)
         if self._window.ends_at(end):
             self.report(
-                FindingKind.TORN_TAIL, start, end, "the log ends in a torn record, or in bytes that are none"
+                FindingKind.TORN_TAIL, start, end, "the log ends in the middle of a record, or in stray bytes"
             )
         else:
             self.report(FindingKind.DAMAGE, start, end, "these bytes are damaged; whole records follow them")
