@@ -76,7 +76,7 @@ class Ambush:
         self.victims, self.killed = queue.Queue(), queue.Queue()
         self._processes = processes
         self.service = toy_service()
-        self.service.calls.add("\\l .", Right.NONE, self._spring)
+        self.service.calls.add("reload", Right.NONE, self._spring)
         self.service.calls.add_json(COVERAGE, Right.NONE, lambda *_: Coverage("hdb", "0", {}, ()))
 
     def _spring(self, _):
@@ -100,6 +100,7 @@ def proof_system(folder):
             folder / "recovery.q",
             intradayFrequency="0.2",
             blockSize="100",
+            reloadCommand='"reload[]"',
             lsProcess=f"`::{ports['ls']}",
             user="`reader",
             passwordFile="`:ls-password",
