@@ -104,6 +104,8 @@ WITNESSES = {
     "an RDB replays only today": 2,
     "a saved day is never added to": 1,
     "a brief step of the clock is believed": 4,
+    "a query does not wait for the RDB": 1,
+    "lost rows are not counted": 10,
 }
 """The seeds that caught them, where seed 0 does not. They save searching."""
 
@@ -123,7 +125,6 @@ def test_a_seed_fails_without_each_fix(fault, monkeypatch):
         monkeypatch.setattr(target, name, stand_in)
     for seed in WITNESSES.get(fault, 0), *range(100):
         if error := run_seed(seed)[0]:
-            print(f"WITNESS {fault!r}: {seed},  # {error!r:.150}")
             assert isinstance(error, AssertionError | RetickError), error
             return
     pytest.fail("none of the hundred seeds notices")
