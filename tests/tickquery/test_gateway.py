@@ -180,6 +180,16 @@ def test_a_tier_that_has_never_answered_fails_every_query(tiers):
         gateway.sizes(where="where date=2023.12.29")
 
 
+def test_the_status_does_not_repeat_a_problem_that_has_passed(tiers, monkeypatch):
+    monkeypatch.setattr(process, "_WATCH_S", 3600)
+    monkeypatch.setattr(process, "_SECOND_LOOK_S", 30)
+    port = free_port()
+    gateway = tiers.gateway(hdb_process_list=port)
+    assert "nothing is listening" in wait_until(lambda: gateway.status()["problems"])[0]
+    tiers.start("late", saved_thread(hdb_directory=tiers.folder / "hdb", port=port))
+    assert gateway.status()["problems"] == []
+
+
 def test_tiers_are_found_by_name_and_class_and_a_replica_stands_in(tiers):
     tiers.start_rdb("rdb2")
     tiers.await_registered(4)

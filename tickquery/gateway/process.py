@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from tickcore.ipc.auth.users import Right
 from tickcore.ipc.frames import Encoded, MessageKind, header
 from tickcore.ipc.server.connection import Connection
 from tickcore.protocol.coverage import HDB, INTRADAY_HDB, RDB, LiveDay, LiveRange, Part
-from tickcore.protocol.messages import OFFLINE, ONLINE
+from tickcore.protocol.messages import OFFLINE, ONLINE, STATUS
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Atom, Value, string, text_of
 from tickcore.service.process import Service, serve
@@ -36,6 +37,8 @@ _SERVER_TYPES = {"rdb": (RDB, INTRADAY_HDB), "idb": (INTRADAY_HDB,), "ihdb": (IN
 
 _RETRY_PAUSES_S = (0.0, 0.02, 0.1)
 _WATCH_S = 2.0
+_SECOND_LOOK_S = 0.5
+"""How long a request for the status waits to hear whether a problem has passed."""
 _MAX_HOLDER_CHARACTERS = 200
 
 
@@ -47,8 +50,12 @@ class Gateway:
         self._fault = ""
         self._refusals: list[str] = []
         self._outlook: object = None
+        self._look_wanted = asyncio.Event()
+        self._next_look = asyncio.Event()
+        """Set at the end of a look that has not yet begun."""
         self.service = Service("DS_GW", parameters, self._status, clock=clock)
         calls = self.service.calls
+        calls.add_json(STATUS, Right.NONE, lambda _: self._fresh_status())
         calls.add(OFFLINE, Right.ADMIN, self._go_offline)
         calls.add(ONLINE, Right.ADMIN, lambda _, holder: self._leases.release(_holder(holder)))
         calls.add(".gw.syncexec", Right.SUBSCRIBE, self._submit_by_type)
@@ -132,6 +139,14 @@ class Gateway:
             ],
         }
 
+    async def _fresh_status(self) -> dict[str, Any]:
+        """A problem may have passed since the last look, as when the databases start after the gateway."""
+        if self._status()["problems"]:
+            self._look_wanted.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next_look.wait(), _SECOND_LOOK_S)
+        return self.service.status()
+
     def look_around(self, budget: Budget) -> None:
         before = self._status()["problems"]
         try:
@@ -154,8 +169,13 @@ class Gateway:
         budget = Budget(Limits(math.inf))
         try:
             while True:
+                looked, self._next_look = self._next_look, asyncio.Event()
+                self._look_wanted.clear()
                 await asyncio.to_thread(self.look_around, budget)
-                await asyncio.sleep(_WATCH_S)
+                looked.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_WATCH_S):
+                        await self._look_wanted.wait()
         finally:
             budget.cancel()
             for peer in self._peers.known():
