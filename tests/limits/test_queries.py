@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tests.support.clock import FakeClock
+from tests.support.free_memory import pretend_free
 from tests.support.sources import q
 from tickcore.errors import LimitError
 from tickcore.q.qtypes import QType
 from tickcore.q.values import Vector, long, string
-from tickquery import memory
 from tickquery.budget import Budget
 from tickquery.engine import evaluate, query
 from tickquery.server.runner import QueryParameters
@@ -35,19 +35,19 @@ def test_a_result_that_makes_a_message_of_over_1_gib_is_refused(budget):
         evaluate([string("{x}"), zeros], {}, budget)
 
 
-def test_over_4_gib_of_rows_on_the_way_are_refused(budget, monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 0)
-    with pytest.raises(LimitError, match="wsfull: the query could need 16,383 MB"):
-        query(f"count til {(1 << 29) - 4}", {}, budget=budget)
-    with pytest.raises(LimitError, match="the rows to work on are over 4096 MB"):
-        query(f"count til {(1 << 29) - 3}", {}, budget=budget)
+def test_a_query_that_holds_over_4_25_gib_is_refused(budget, monkeypatch, tmp_path):
+    pretend_free(monkeypatch, tmp_path, 1 << 30)
+    with pytest.raises(LimitError, match="more memory than is safe"):
+        query(f"count til {4351 << 17}", {}, budget=budget)
+    with pytest.raises(LimitError, match="its limit is 4,351 MB"):
+        query(f"count til {4352 << 17}", {}, budget=budget)
 
 
-def test_rows_may_take_a_quarter_of_the_free_memory(budget, monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 4 * 8 * 3_000_000)
-    assert query("count til 3000000", {}, budget=budget) == long(3_000_000)
-    with pytest.raises(LimitError, match="wsfull: the query could need"):
-        query("count til 3000001", {}, budget=budget)
+def test_queries_may_take_three_quarters_of_the_free_memory(budget, monkeypatch, tmp_path):
+    pretend_free(monkeypatch, tmp_path, 400 << 20)
+    assert query(f"count til {295 << 17}", {}, budget=budget) == long(295 << 17)
+    with pytest.raises(LimitError, match="more memory than is safe, with 400 MB free"):
+        query(f"count til {305 << 17}", {}, budget=budget)
 
 
 def test_a_text_of_over_1048576_characters_is_refused():

@@ -22,8 +22,10 @@ from tickerplant import process
 from tickerplant.logs import log_set, rejects
 from tickquery.plan import fragment
 
+FOUND_A_FAULT = [250, 978, 1095, 1116, 1296, 1422]
 
-@pytest.mark.parametrize("seed", range(100))
+
+@pytest.mark.parametrize("seed", [*range(100), *FOUND_A_FAULT])
 def test_every_route_gives_the_models_rows_or_an_error(seed):
     error, trace = run_seed(seed)
     assert error is None, "\n".join([f"scripts/crash --only system --seed {seed}", *trace, repr(error)])
@@ -102,6 +104,8 @@ WITNESSES = {
     "an RDB replays only today": 2,
     "a saved day is never added to": 1,
     "a brief step of the clock is believed": 4,
+    "a query does not wait for the RDB": 1,
+    "lost rows are not counted": 10,
 }
 """The seeds that caught them, where seed 0 does not. They save searching."""
 
@@ -121,7 +125,6 @@ def test_a_seed_fails_without_each_fix(fault, monkeypatch):
         monkeypatch.setattr(target, name, stand_in)
     for seed in WITNESSES.get(fault, 0), *range(100):
         if error := run_seed(seed)[0]:
-            print(f"WITNESS {fault!r}: {seed},  # {error!r:.150}")
             assert isinstance(error, AssertionError | RetickError), error
             return
     pytest.fail("none of the hundred seeds notices")
