@@ -1,9 +1,8 @@
-"""Intraday mode, as steps. Each looks at the disk afresh, so a restart needs nothing special."""
+"""Intraday mode, as steps. Each reads its date's state from the disk, so a restart needs nothing special."""
 
 from __future__ import annotations
 
 import datetime
-import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -42,48 +41,50 @@ class Intraday:
         assert recovery.parameters.intraday_directory is not None
         self._recovery = recovery
         self._directory = recovery.parameters.intraday_directory
-        self._done_this_poll: set[datetime.date] = set()
-        self._settled: dict[datetime.date, object] = {}
-        self._backlog: deque[DayLogs] = deque()
+        self._this_poll: deque[datetime.date] | None = None
         self._max_partitions: dict[datetime.date, int] = {}
 
     def step(self) -> Report | None:
         """Commit the next finished interval log, or save the next ended day. None: there is no work.
 
-        A day that has failed, or been saved, is looked at again only after a step has given None. The ended
-        days of one listing are worked through before the next is made, so catching up takes linear time.
+        A day that has failed, or been saved, is looked at again only after a step has given None.
         """
-        while self._backlog:
-            if report := self._step_day(self._backlog.popleft(), has_ended=True):
-                return report
-        ended = {day.date for day in self._days() if day.is_ended_by_tickerplant}
-        # Listed again, because a day's last log may have appeared between the listing and the seal.
-        days = deque(self._days())
-        while days:
-            day = days.popleft()
-            if report := self._step_day(day, day.date in ended):
-                if day.date in self._done_this_poll:
-                    self._backlog.extend(itertools.takewhile(lambda later: later.date in ended, days))
-                return report
-        self._done_this_poll.clear()
+        if self._this_poll is None:
+            self._this_poll = deque(self._dates())
+        while self._this_poll:
+            report = DayReport(self._this_poll.popleft(), "intraday")
+            with reporting(report):
+                self._step_day(report)
+            if report.is_written and report.stage == "intraday" and not report.error:
+                self._this_poll.appendleft(report.date)
+            if report.error or report.is_written:
+                return Report([report])
+        self._this_poll = None
         return None
 
-    def _step_day(self, day: DayLogs, has_ended: bool) -> Report | None:
-        if day.date in self._done_this_poll:
-            return None
-        report = DayReport(day.date, "intraday")
-        with reporting(report):
-            try:
-                self._advance(day, has_ended, report)
-            except NoRoom:
-                if not (has_ended and self._make_room(day, report)):
-                    raise
-                self._advance(day, has_ended, report)
-        if report.error or report.stage != "intraday":
-            self._done_this_poll.add(day.date)
-        elif report.is_written:
-            self._backlog.clear()  # This day has more to do, and comes first.
-        return Report([report]) if report.error or report.is_written else None
+    def _dates(self) -> list[datetime.date]:
+        """Those that may need work: the unsettled ones, and any earlier one whose logs have all gone."""
+        finder = self._recovery.finder
+        dates, last = finder.unsettled_dates(), finder.last_day()
+        earlier = (date for date in intraday_dates(self._directory) if last and date < last.date)
+        return sorted({*dates, *(date for date in earlier if not finder.day(date).logs)})
+
+    def _step_day(self, report: DayReport) -> None:
+        finder = self._recovery.finder
+        has_ended = finder.day(report.date).is_ended_by_tickerplant
+        # Listed again, because a day's last log may have appeared between the listing and the seal.
+        day = finder.day(report.date)
+        if not day.logs:
+            last = finder.last_day()
+            if not (last and day.date < last.date and self._manifest(day.date).commits):
+                return
+            day, has_ended = DayLogs(day.date, (), is_superseded=True), True
+        try:
+            self._advance(day, has_ended, report)
+        except NoRoom:
+            if not (has_ended and self._make_room(day, report)):
+                raise
+            self._advance(day, has_ended, report)
 
     def _make_room(self, day: DayLogs, report: DayReport) -> bool:
         """Clears the date if it takes room that the HDB needs, and the logs hold all its rows."""
@@ -99,24 +100,12 @@ class Intraday:
 
     def days_in_hdb(self) -> list[datetime.date]:
         """The dates whose intraday rows are all in the HDB, and can go once the HDBs have reloaded."""
-        if not (saved := list(filter(self._is_in_hdb, intraday_dates(self._directory)))):
-            return []
+        days = map(self._recovery.finder.day, filter(self._is_in_hdb, intraday_dates(self._directory)))
         # A tickerplant with new logs may have opened the date again.
-        still_open = {
-            day.date for day in self._recovery.finder.dated_days() if not day.is_ended_by_tickerplant
-        }
-        return [date for date in saved if date not in still_open]
+        return [day.date for day in days if day.is_ended_by_tickerplant or not day.logs]
 
     def clear(self, date: datetime.date) -> None:
         clear_intraday(self._directory, date, self._recovery.fs)
-
-    def _days(self) -> list[DayLogs]:
-        """The days that may need work: those with logs, and any earlier one whose logs have all gone."""
-        days = {day.date: day for day in self._recovery.finder.dated_days()}
-        for date in intraday_dates(self._directory):
-            if days and date < max(days):
-                days.setdefault(date, DayLogs(date, (), is_superseded=True))
-        return [day for date, day in sorted(days.items()) if self._settled.get(date) != _sizes(day)]
 
     def _manifest(self, date: datetime.date) -> IntradayManifest:
         return read_intraday_manifest(self._directory / date_name(date))
@@ -142,7 +131,7 @@ class Intraday:
             spans = interval.stats.spans_of(name)
             if interval.log.history != UNNAMED and spans:
                 return not (without(spans, origin.spans) or origin.lost_count > interval.stats.lost[name])
-            logs = [log for day in recovery.finder.dated_days() if day.date == date for log in day.logs]
+            logs = recovery.finder.day(date).logs
             return any(x.begins_with(interval.log) and any(map(x.begins_with, origin.logs)) for x in logs)
 
         intervals = committed_intervals(self._manifest(date))
@@ -160,10 +149,7 @@ class Intraday:
             and (not manifest.commits or self._is_in_hdb(day.date))
             and not recovery.needs_recovery(day)
         ):
-            if all(
-                origin.day_state is DayState.FINISHED for origin in recovery.store.origins(day.date).values()
-            ):
-                self._settled[day.date] = _sizes(day)
+            recovery.finder.settle(day)
             return
         manifest = self._without_repeats(day, manifest, report)
         intervals, here = committed_intervals(manifest), kept_in_intraday(self._directory, day.date, manifest)
@@ -296,6 +282,7 @@ class Intraday:
     def _commit(self, day: DayLogs, log: Log, in_hdb: KeptRows | None, report: DayReport) -> None:
         fs = self._recovery.fs
         scratch = self._directory / PRIVATE_FOLDER / "scratch" / date_name(day.date)
+        held, limit = in_hdb.spans if in_hdb else {}, self._max_partitions.get(day.date, MAX_PARTITIONS)
         day.check_for_copies()
         with IntradayWriter(self._directory, day.date, fs) as writer:
             # Another process may have committed it while this one waited for the lock.
@@ -303,10 +290,6 @@ class Intraday:
                 fs.remove(scratch)
                 fs.make_folders(scratch)
                 try:
-                    held, limit = (
-                        in_hdb.spans if in_hdb else {},
-                        self._max_partitions.get(day.date, MAX_PARTITIONS),
-                    )
                     commit_interval(self._recovery, day, log, held, writer, scratch, report, limit)
                 finally:
                     fs.remove(scratch)
@@ -322,11 +305,6 @@ def _why_uncommitted(log: Log, error: Exception) -> str:
         return "its tables have outgrown its partitions"
     cause = describe_os_error(error) if isinstance(error, OSError) else str(error).split(". ")[0]
     return f"{log.name} could not be committed: {cause}"
-
-
-def _sizes(day: DayLogs) -> object:
-    """With the history of one log, as another tickerplant's logs could have the same names and sizes."""
-    return {log.name: log.source.size_bytes() for log in day.logs}, [log.history for log in day.logs[-1:]]
 
 
 def _next_closed(day: DayLogs, waiting: list[Log]) -> Log | None:

@@ -8,7 +8,7 @@ import pytest
 
 from hdb.intraday import writer
 from hdb.intraday.manifest import manifest_path, read_intraday_manifest
-from logrecovery.replay.find_days import DayFinder
+from logrecovery.replay.discovery import Log
 from retick.demo.market import log_records
 from tests.support.databases import files_of, trades
 from tests.support.recovery import DAILY, DAY, UnsyncedDisk, every_type, m, record, site_of
@@ -139,15 +139,21 @@ def test_intraday_data_makes_way_for_the_partition_only_if_the_logs_hold_its_row
     assert site.sizes() == [1, 2]
 
 
-def test_catching_up_lists_the_logs_as_often_for_many_days_as_for_one(site, monkeypatch):
-    listed, calls = DayFinder.dated_days, []
+def test_a_days_logs_are_read_a_few_times_to_catch_up_and_then_left_alone(site, monkeypatch):
+    create, made = Log.__init__, []
 
-    def counting(finder):
-        calls.append(finder)
-        return listed(finder)
+    def counting(log, source):
+        made.append(source.name)
+        create(log, source)
 
-    monkeypatch.setattr(DayFinder, "dated_days", counting)
+    monkeypatch.setattr(Log, "__init__", counting)
+    monkeypatch.setattr("tickcore.system.stamps._FINE_TICK_NS", 0)
     for day in range(1, 10):
-        site.log(m(day), name=f"sym2024.01.0{day}_0000")
-    assert summary(steps(site)) == [("eod", 0)] * 8
-    assert len(calls) == 4
+        oldest = min(site.log(m(day), name=f"sym2024.01.0{day}_0000").parent.iterdir())
+    intraday = site.intraday()
+    assert len(list(iter(intraday.step, None))) == 8
+    assert made.count(str(oldest)) == 2
+    assert intraday.step() is None
+    made.clear()
+    assert intraday.step() is None
+    assert set(made) == {str(site.logs / "sym2024.01.09_0000")}
