@@ -127,11 +127,7 @@ def _stopped_rdb(bench: Bench, rdb_process: Any, gateway: Address) -> None:
     rdb_process.send_signal(signal.SIGSTOP)
     try:
         with Client(gateway) as client:
-            bench.target(
-                "RDB stopped: the first query for a saved date, ms",
-                _time_s(client, SAVED) * 1000,
-                at_most=100,
-            )
+            bench.figure("RDB stopped: the first query for a saved date", _time_s(client, SAVED) * 1000, "ms")
         bench.target(
             "RDB stopped: later ones / their usual time", _median_s(gateway, SAVED) / idle_s, at_most=1.5
         )

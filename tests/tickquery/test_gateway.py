@@ -22,6 +22,7 @@ from tickcore.q import wire
 from tickcore.q.columns import concat_tables
 from tickcore.q.qtypes import QType, to_q_date
 from tickcore.q.values import Table, long, string, symbol, symbols, text_of, vector
+from tickcore.service.process import Service
 from tickquery.gateway import peers, process
 from tickquery.gateway.parameters import GatewayParameters
 
@@ -178,10 +179,10 @@ def test_a_tier_that_is_down_fails_every_query_that_it_could_matter_to(
 
 @contextmanager
 def silent_rdb(monkeypatch):
-    """It takes questions and answers none until the block ends. A patient wait outlasts the test."""
-    coverage, resumed = RdbState.coverage, threading.Event()
+    """Its event loop stops at the next ping, until the block ends. A patient wait outlasts the test."""
+    resumed = threading.Event()
     monkeypatch.setattr(peers, "_patience_s", lambda _: 3600)
-    monkeypatch.setattr(RdbState, "coverage", lambda rdb: resumed.wait() and coverage(rdb))
+    monkeypatch.setattr(Service, "_now_ns", lambda it: int(it.template == "DS_RDB" and resumed.wait()))
     try:
         yield
     finally:
@@ -216,6 +217,18 @@ def test_a_late_rdb_is_awaited_for_a_saved_date_that_it_last_had_open(tiers, mon
             held = threads.submit(tiers.connect(gateway.address).sizes, where="where date=2024.01.02")
             wait([held], timeout=0.3)
         assert sorted(held.result()) == list(range(8))
+
+
+def test_an_rdb_that_is_alive_is_awaited_even_for_a_saved_date(tiers, monkeypatch):
+    gateway, coverage, resumed = tiers.gateway(), RdbState.coverage, threading.Event()
+    assert gateway.sizes() == ALL_SIZES
+    monkeypatch.setattr(peers, "_PROMPT_S", 1)
+    monkeypatch.setattr(RdbState, "coverage", lambda rdb: resumed.wait() and coverage(rdb))
+    with ThreadPoolExecutor() as threads:
+        held = threads.submit(gateway.sizes, where="where date=2023.12.29")
+        answered_early = wait([held], timeout=1.3).done
+        resumed.set()
+        assert not answered_early and held.result() == [100, 101, 102]
 
 
 def test_a_tier_that_has_never_answered_fails_every_query(tiers):

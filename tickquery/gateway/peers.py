@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -12,20 +11,22 @@ from tickcore.errors import DataError, PeerError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import Login
 from tickcore.ipc.client import Client
+from tickcore.ipc.frames import MessageKind, frame
 from tickcore.protocol.coverage import LABELS, Coverage
 from tickcore.protocol.messages import COVERAGE, RegistryEntry
+from tickcore.q.values import string
 from tickcore.service.registry import Directory
 from tickquery.budget import Budget
 from tickquery.gateway.parameters import GatewayParameters
 
 _COVERAGE_TIMEOUT_S = 10.0
-_PROMPT_S = 0.025
-_PROMPT_FACTOR = 4
-"""An answer is late after `_PROMPT_S`, or if it is more, this many times the quickest of the last few."""
+_PROMPT_S = 0.2
+"""How long a process may take over a ping, which its event loop answers whatever else it is doing."""
+_PING = frame(MessageKind.SYNC, string(".z.p"))
 
 
 class LateError(PeerError):
-    """A process has not answered promptly. It may yet, given the time."""
+    """A process has not answered even a ping promptly. It may yet, given the time."""
 
 
 class Peer:
@@ -38,7 +39,6 @@ class Peer:
         self.fault = ""
         self._login = login
         self._idle: list[Client] = []
-        self._answers_s: deque[float] = deque([0.0], maxlen=8)
         self._is_silent = False
 
     def __str__(self) -> str:
@@ -47,26 +47,27 @@ class Peer:
     def open(self, budget: Budget, is_patient: bool = True) -> tuple[Client, Coverage]:
         """A connection, and what the process holds now. Give the connection back with `keep`.
 
-        Without patience it raises LateError, and does so at once until a patient caller has had an answer.
+        Without patience, a process that misses a ping raises LateError, and then does so at once until a
+        patient caller hears from it. One that is alive is waited for: an RDB is slow with its coverage just
+        when its tickerplant has changed, and what it last said is then no guide.
         """
         patience_s = _patience_s(budget)
         may_be_late = not is_patient and self.last_coverage is not None
         if may_be_late:
             if self._is_silent:
                 raise LateError(f"{self} is slow to answer")
-            patience_s = min(patience_s, max(_PROMPT_S, _PROMPT_FACTOR * min(self._answers_s.copy())))
+            patience_s = min(patience_s, _PROMPT_S)
         started_s = time.monotonic()
         try:
             link, coverage = self._reuse(budget, patience_s) or self._ask_anew(budget, patience_s)
         except RetickError as error:
             budget.check()
             self._is_silent = isinstance(error.__cause__, TimeoutError)
-            if self._is_silent and may_be_late:
+            if self._is_silent and may_be_late and time.monotonic() - started_s < _patience_s(budget):
                 raise LateError(f"{self} is slow to answer") from error
             self.fault = f"{self} cannot answer: {error}"
             raise PeerError(self.fault) from error
-        self._answers_s.append(time.monotonic() - started_s)
-        self.last_coverage, self.fault, self._is_silent = coverage, "", False
+        self.last_coverage, self.fault = coverage, ""
         return link, coverage
 
     def keep(self, link: Client) -> None:
@@ -99,7 +100,12 @@ class Peer:
         link.timeout_s = patience_s
         try:
             with budget.waiting(link.close):
-                coverage = link.call_json(COVERAGE, known.version if known else None) or known
+                link.write(
+                    _PING + frame(MessageKind.SYNC, COVERAGE.request(known.version if known else None))
+                )
+                link.response()
+                self._is_silent, link.timeout_s = False, _patience_s(budget)
+                coverage = COVERAGE.read_reply(link.response()) or known
             if coverage is None:
                 raise DataError("it does not say which rows it holds")
             return link, coverage
