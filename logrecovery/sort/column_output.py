@@ -14,15 +14,13 @@ from hdb.format.table_writer import TableWriter
 from logrecovery.progress import Advance
 from logrecovery.sort.column_stats import ColumnStats, saved_order
 from logrecovery.sort.runs import Chunk
-from logrecovery.sort.symbols import SymList
+from logrecovery.sort.symbols import MANY_SYMBOLS, SymList
 from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM, ColumnSchema, TableSchema
 from tickcore.q.values import Array, Symbols, Vector
 from tickcore.q.wire import Items, decode_items
 from tickcore.system.heap import return_free_memory
-
-_MANY_SYMBOLS = 100_000
 
 
 class SortedTable(Protocol):
@@ -89,7 +87,7 @@ def write_table(
 
     table.sym_list.order()  # Brought up to date here, because several threads are about to read it.
     chunks, stopping = table.columns(), Event()
-    if len(by_code) > _MANY_SYMBOLS:
+    if len(by_code) > MANY_SYMBOLS:
         return_free_memory()  # The threads' heaps cannot use what enumerating has freed in this one's.
 
     def write(column: ColumnSchema) -> None:

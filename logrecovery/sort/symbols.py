@@ -9,6 +9,10 @@ from tickcore.q.qtypes import QType
 from tickcore.q.schema import TableSchema
 from tickcore.q.values import Array, Column, Symbols, Table, Vector
 from tickcore.q.wire import Items, encode_items
+from tickcore.system.heap import return_free_memory
+
+MANY_SYMBOLS = 100_000
+"""Arrays over so many leave holes in a heap that are worth giving back to the system."""
 
 
 class SymList:
@@ -26,6 +30,8 @@ class SymList:
         if len(self.names) > len(self._order):
             codes = sorted_positions(self.names, len(self._order))
             self._order = np.insert(self._order, places_among(self.names, self._order, codes), codes)
+            if len(codes) > MANY_SYMBOLS:
+                return_free_memory()
         return self._order
 
     def ranks(self) -> Array:
