@@ -5,7 +5,7 @@ _R = TypeVar("_R")
 
 class Account:
     def __init__(
-        self, limit_bytes: int, free_memory_files: tuple[bytes, bytes, bytes] | None = None
+        self, limit_bytes: int, free_memory_files: tuple[bytes, ...] | None = None
     ) -> None: ...
     def close(self) -> None: ...
     @property

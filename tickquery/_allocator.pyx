@@ -81,7 +81,7 @@ cdef struct Handler:
     void* (*realloc)(void*, void*, size_t) noexcept nogil
     void (*free)(void*, void*, size_t) noexcept nogil
 
-cdef struct Ledger:
+cdef struct Balance:
     Handler handler
     int64_t limit_bytes, used_bytes, peak_bytes
     int64_t cleared_bytes  # It may use so much before free memory is looked at again.
@@ -93,10 +93,11 @@ cdef struct Ledger:
     const char* meminfo
     const char* cgroup_limit
     const char* cgroup_usage
+    const char* usage_label
 
 cdef struct Block:
     void* address
-    Ledger* ledger
+    Balance* balance
     int64_t size_bytes
 
 ctypedef object (*SetHandler)(object)
@@ -109,7 +110,7 @@ cdef Handler* numpy = <Handler*>PyCapsule_GetPointer(
 cdef PyMemAllocatorEx raw
 cdef PyObjectArenaAllocator arenas
 
-cdef pthread_mutex_t lock  # Over every ledger, and all that follows.
+cdef pthread_mutex_t lock  # Over every balance, and all that follows.
 cdef int64_t total_bytes = 0  # Of the open accounts.
 cdef int64_t generation = 1
 cdef Block* blocks = NULL
@@ -156,44 +157,46 @@ cdef int64_t figure(const char* path, const char* label) noexcept nogil:
     return -1 if end == start else number
 
 
-cdef int64_t free_memory(Ledger* ledger) noexcept nogil:
+cdef int64_t free_memory(Balance* balance) noexcept nogil:
     """What the machine can spare, or if it is less, what the container's limit leaves."""
-    cdef int64_t spare = figure(ledger.meminfo, "MemAvailable:"), limit = figure(ledger.cgroup_limit, "")
+    cdef int64_t spare = figure(balance.meminfo, "MemAvailable:"), limit = figure(balance.cgroup_limit, "")
     spare = MOST_BYTES if spare < 0 else spare * 1024
-    return spare if limit < 0 else max(min(spare, limit - figure(ledger.cgroup_usage, "anon ")), 0)
+    if limit < 0:
+        return spare
+    return max(min(spare, limit - figure(balance.cgroup_usage, balance.usage_label)), 0)
 
 
-cdef bint has_room(Ledger* ledger, int64_t size_bytes) noexcept nogil:
+cdef bint has_room(Balance* balance, int64_t size_bytes) noexcept nogil:
     """Other queries count in full, as the system does not know of pages that they have yet to touch."""
-    cdef int64_t wanted = ledger.used_bytes + size_bytes, spare
-    if wanted > ledger.limit_bytes:
+    cdef int64_t wanted = balance.used_bytes + size_bytes, spare
+    if wanted > balance.limit_bytes:
         return False
-    if ledger.meminfo and wanted > ledger.cleared_bytes:
-        spare = free_memory(ledger)
-        if total_bytes + size_bytes > (spare + ledger.used_bytes) // 4 * 3:
-            ledger.free_bytes = spare
-            ledger.limit_bytes = ledger.cleared_bytes
+    if balance.meminfo and wanted > balance.cleared_bytes:
+        spare = free_memory(balance)
+        if total_bytes + size_bytes > (spare + balance.used_bytes) // 4 * 3:
+            balance.free_bytes = spare
+            balance.limit_bytes = balance.cleared_bytes
             return False
-        ledger.cleared_bytes = wanted + STEP_BYTES
+        balance.cleared_bytes = wanted + STEP_BYTES
     return True
 
 
-cdef void add(Ledger* ledger, int64_t size_bytes) noexcept nogil:
+cdef void add(Balance* balance, int64_t size_bytes) noexcept nogil:
     global total_bytes
-    if ledger.generation == generation:
+    if balance.generation == generation:
         total_bytes += size_bytes
-        ledger.used_bytes += size_bytes
-        ledger.peak_bytes = max(ledger.peak_bytes, ledger.used_bytes)
-        ledger.cleared_bytes = min(ledger.cleared_bytes, ledger.used_bytes + STEP_BYTES)
+        balance.used_bytes += size_bytes
+        balance.peak_bytes = max(balance.peak_bytes, balance.used_bytes)
+        balance.cleared_bytes = min(balance.cleared_bytes, balance.used_bytes + STEP_BYTES)
 
 
-cdef void drop(Ledger* ledger) noexcept nogil:
-    ledger.references -= 1
-    if not ledger.references:
-        free(ledger)
+cdef void drop(Balance* balance) noexcept nogil:
+    balance.references -= 1
+    if not balance.references:
+        free(balance)
 
 
-cdef bint charge(Ledger* ledger, size_t size_bytes, bint is_small) noexcept nogil:
+cdef bint charge(Balance* balance, size_t size_bytes, bint is_small) noexcept nogil:
     """Takes the lock. Much code copes badly when a small allocation fails, so those may pass the limit.
 
     The query's next check then stops it. If it goes on regardless, one fails, and leaves room to unwind.
@@ -201,23 +204,23 @@ cdef bint charge(Ledger* ledger, size_t size_bytes, bint is_small) noexcept nogi
     if size_bytes > <size_t>MOST_BYTES:
         return False
     acquire()
-    cdef bint is_granted = ledger.generation != generation or has_room(ledger, size_bytes)
+    cdef bint is_granted = balance.generation != generation or has_room(balance, size_bytes)
     if not is_granted and is_small:
-        is_granted = ledger.used_bytes <= ledger.limit_bytes + ledger.grace_bytes
+        is_granted = balance.used_bytes <= balance.limit_bytes + balance.grace_bytes
         if not is_granted and size_bytes < LARGE_BYTES:
-            ledger.grace_bytes = ledger.used_bytes - ledger.limit_bytes + GRACE_BYTES
+            balance.grace_bytes = balance.used_bytes - balance.limit_bytes + GRACE_BYTES
     if is_granted:
-        add(ledger, size_bytes)
+        add(balance, size_bytes)
     else:
-        ledger.has_refused = True
+        balance.has_refused = True
     release()
     return is_granted
 
 
-cdef void credit(Ledger* ledger, int64_t size_bytes) noexcept nogil:
+cdef void credit(Balance* balance, int64_t size_bytes) noexcept nogil:
     """Takes the lock."""
     acquire()
-    add(ledger, -size_bytes)
+    add(balance, -size_bytes)
     release()
 
 
@@ -256,8 +259,8 @@ cdef int64_t remove(void* address) noexcept nogil:
     cdef Block block = blocks[hole]
     if not block.address:
         return 0
-    add(block.ledger, -block.size_bytes)
-    drop(block.ledger)
+    add(block.balance, -block.size_bytes)
+    drop(block.balance)
     while True:
         slot = (slot + 1) & mask
         if not blocks[slot].address:
@@ -274,17 +277,17 @@ cdef int64_t remove(void* address) noexcept nogil:
 
 # Python's allocators.
 
-cdef void* recorded(void* address, Ledger* ledger, int64_t size_bytes) noexcept nogil:
+cdef void* recorded(void* address, Balance* balance, int64_t size_bytes) noexcept nogil:
     """Notes the owner of a block that has been charged, or gives the charge back if there is no block."""
     global block_count
     acquire()
     if address and (2 * block_count < slot_count or resize(2 * slot_count)):
         remove(address)
-        blocks[slot_of(address)] = Block(address, ledger, size_bytes)
+        blocks[slot_of(address)] = Block(address, balance, size_bytes)
         block_count += 1
-        ledger.references += 1
+        balance.references += 1
     else:
-        add(ledger, -size_bytes)
+        add(balance, -size_bytes)
     release()
     return address
 
@@ -299,34 +302,34 @@ cdef int64_t forget(void* address) noexcept nogil:
 cdef void* raw_malloc(void* _context, size_t size) noexcept nogil:
     global is_raw_wrapped
     is_raw_wrapped = True
-    cdef Ledger* ledger = <Ledger*>thread_ledger
-    if not ledger:
+    cdef Balance* balance = <Balance*>thread_ledger
+    if not balance:
         return raw.malloc(raw.ctx, size)
-    if not charge(ledger, size + BLOCK_OVERHEAD_BYTES, size < LARGE_BYTES):
+    if not charge(balance, size + BLOCK_OVERHEAD_BYTES, size < LARGE_BYTES):
         return NULL
-    return recorded(raw.malloc(raw.ctx, size), ledger, size + BLOCK_OVERHEAD_BYTES)
+    return recorded(raw.malloc(raw.ctx, size), balance, size + BLOCK_OVERHEAD_BYTES)
 
 
 cdef void* raw_calloc(void* _context, size_t count, size_t width) noexcept nogil:
-    cdef Ledger* ledger = <Ledger*>thread_ledger
+    cdef Balance* balance = <Balance*>thread_ledger
     cdef size_t size = count * width + BLOCK_OVERHEAD_BYTES
-    if not ledger:
+    if not balance:
         return raw.calloc(raw.ctx, count, width)
-    if not charge(ledger, size, size < LARGE_BYTES):
+    if not charge(balance, size, size < LARGE_BYTES):
         return NULL
-    return recorded(raw.calloc(raw.ctx, count, width), ledger, size)
+    return recorded(raw.calloc(raw.ctx, count, width), balance, size)
 
 
 cdef void* raw_realloc(void* _context, void* address, size_t size) noexcept nogil:
-    cdef Ledger* ledger = <Ledger*>thread_ledger
+    cdef Balance* balance = <Balance*>thread_ledger
     cdef int64_t old_bytes = forget(address), new_bytes = size + BLOCK_OVERHEAD_BYTES
-    if not ledger:
+    if not balance:
         return raw.realloc(raw.ctx, address, size)
     if 0 < new_bytes <= old_bytes:
-        credit(ledger, -new_bytes)
-    elif not charge(ledger, new_bytes, size < LARGE_BYTES):
+        credit(balance, -new_bytes)
+    elif not charge(balance, new_bytes, size < LARGE_BYTES):
         return NULL
-    return recorded(raw.realloc(raw.ctx, address, size), ledger, new_bytes)
+    return recorded(raw.realloc(raw.ctx, address, size), balance, new_bytes)
 
 
 cdef void raw_free(void* _context, void* address) noexcept nogil:
@@ -337,12 +340,12 @@ cdef void raw_free(void* _context, void* address) noexcept nogil:
 
 cdef void* arena_alloc(void* _context, size_t size) noexcept nogil:
     """Python's stack of frames comes from here too, in small pieces. Those are bounded by its depth."""
-    cdef Ledger* ledger = <Ledger*>thread_ledger
-    if not ledger or size < LARGE_BYTES:
+    cdef Balance* balance = <Balance*>thread_ledger
+    if not balance or size < LARGE_BYTES:
         return arenas.alloc(arenas.ctx, size)
-    if not charge(ledger, size, True):
+    if not charge(balance, size, True):
         return NULL
-    return recorded(arenas.alloc(arenas.ctx, size), ledger, size)
+    return recorded(arenas.alloc(arenas.ctx, size), balance, size)
 
 
 cdef void arena_free(void* _context, void* address, size_t size) noexcept nogil:
@@ -375,11 +378,11 @@ cdef int wrap_python() except -1:
 
 # NumPy's allocator. Its default one does the work, as that caches small blocks and asks for huge pages.
 
-cdef void* new_array(Ledger* ledger, char* old_data, size_t size, bint is_zeroed) noexcept nogil:
+cdef void* new_array(Balance* balance, char* old_data, size_t size, bint is_zeroed) noexcept nogil:
     global thread_ledger
     cdef int64_t* header = <int64_t*>(old_data - HEADER_BYTES) if old_data else NULL
     cdef int64_t whole = size + HEADER_BYTES, growth = whole - (header[0] if header else 0)
-    if size > <size_t>MOST_BYTES or not charge(ledger, max(growth, 0), size < LARGE_BYTES):
+    if size > <size_t>MOST_BYTES or not charge(balance, max(growth, 0), size < LARGE_BYTES):
         return NULL
     cdef void* of_thread = thread_ledger
     thread_ledger = NULL  # In case NumPy calls Python's raw allocator.
@@ -391,38 +394,38 @@ cdef void* new_array(Ledger* ledger, char* old_data, size_t size, bint is_zeroed
         header = <int64_t*>numpy.malloc(numpy.ctx, whole)
     thread_ledger = of_thread
     if not header:
-        credit(ledger, max(growth, 0))
+        credit(balance, max(growth, 0))
         return NULL
     if growth < 0:
-        credit(ledger, -growth)
+        credit(balance, -growth)
     header[0] = whole
     return <char*>header + HEADER_BYTES
 
 
-cdef void* array_malloc(void* ledger, size_t size) noexcept nogil:
-    return new_array(<Ledger*>ledger, NULL, size, False)
+cdef void* array_malloc(void* balance, size_t size) noexcept nogil:
+    return new_array(<Balance*>balance, NULL, size, False)
 
 
-cdef void* array_calloc(void* ledger, size_t count, size_t width) noexcept nogil:
-    return new_array(<Ledger*>ledger, NULL, count * width, True)
+cdef void* array_calloc(void* balance, size_t count, size_t width) noexcept nogil:
+    return new_array(<Balance*>balance, NULL, count * width, True)
 
 
-cdef void* array_realloc(void* ledger, void* data, size_t size) noexcept nogil:
-    return new_array(<Ledger*>ledger, <char*>data, size, False)
+cdef void* array_realloc(void* balance, void* data, size_t size) noexcept nogil:
+    return new_array(<Balance*>balance, <char*>data, size, False)
 
 
-cdef void array_free(void* ledger, void* data, size_t _size) noexcept nogil:
+cdef void array_free(void* balance, void* data, size_t _size) noexcept nogil:
     if not data:
         return
     cdef int64_t* header = <int64_t*>(<char*>data - HEADER_BYTES)
-    credit(<Ledger*>ledger, header[0])
+    credit(<Balance*>balance, header[0])
     numpy.free(numpy.ctx, header, header[0])
 
 
 cdef void drop_capsule(object capsule) noexcept:
-    cdef Ledger* ledger = <Ledger*>PyCapsule_GetPointer(capsule, "mem_handler")
+    cdef Balance* balance = <Balance*>PyCapsule_GetPointer(capsule, "mem_handler")
     acquire()
-    drop(ledger)
+    drop(balance)
     release()
 
 
@@ -430,75 +433,76 @@ cdef void drop_capsule(object capsule) noexcept:
 cdef class Account:
     """One query's memory. With `free_memory_files`, it also stays within what the system has free.
 
-    Those are the paths of /proc/meminfo, and of a cgroup's memory.max and memory.stat.
+    Those are as `tickcore.system.free_memory.free_memory_files` gives them.
     """
 
-    cdef Ledger* ledger
+    cdef Balance* balance
     cdef object capsule
     cdef tuple files
 
     def __cinit__(self, limit_bytes, tuple free_memory_files=None):
         wrap_python()
-        cdef Ledger* ledger = <Ledger*>calloc(1, sizeof(Ledger))
-        if not ledger:
+        cdef Balance* balance = <Balance*>calloc(1, sizeof(Balance))
+        if not balance:
             raise MemoryError
-        ledger.references = 1
-        self.capsule = PyCapsule_New(ledger, "mem_handler", drop_capsule)
-        self.ledger = ledger
-        strcpy(ledger.handler.name, "retick_query")
-        ledger.handler.version = 1
-        ledger.handler.ctx = ledger
-        ledger.handler.malloc, ledger.handler.calloc = array_malloc, array_calloc
-        ledger.handler.realloc, ledger.handler.free = array_realloc, array_free
-        ledger.limit_bytes = min(limit_bytes, <object>MOST_BYTES)
-        ledger.cleared_bytes = ledger.grace_bytes = STEP_BYTES
-        ledger.free_bytes = -1
+        balance.references = 1
+        self.capsule = PyCapsule_New(balance, "mem_handler", drop_capsule)
+        self.balance = balance
+        strcpy(balance.handler.name, "retick_query")
+        balance.handler.version = 1
+        balance.handler.ctx = balance
+        balance.handler.malloc, balance.handler.calloc = array_malloc, array_calloc
+        balance.handler.realloc, balance.handler.free = array_realloc, array_free
+        balance.limit_bytes = min(limit_bytes, <object>MOST_BYTES)
+        balance.cleared_bytes = balance.grace_bytes = STEP_BYTES
+        balance.free_bytes = -1
         if free_memory_files:
             self.files = free_memory_files
-            meminfo, cgroup_limit, cgroup_usage = free_memory_files
-            ledger.meminfo, ledger.cgroup_limit, ledger.cgroup_usage = meminfo, cgroup_limit, cgroup_usage
-        ledger.generation = generation
+            meminfo, cgroup_limit, cgroup_usage, usage_label = free_memory_files
+            balance.usage_label = usage_label
+            balance.meminfo, balance.cgroup_limit, balance.cgroup_usage = meminfo, cgroup_limit, cgroup_usage
+        balance.generation = generation
 
     def __dealloc__(self):
-        if self.ledger:
+        if self.balance:
             self.close()
 
     cpdef void close(self) noexcept:
         """What is still held, such as the result, is no longer counted."""
         global total_bytes
         acquire()
-        if self.ledger.generation == generation:
-            total_bytes -= self.ledger.used_bytes
-        self.ledger.generation = 0
+        if self.balance.generation == generation:
+            total_bytes -= self.balance.used_bytes
+        self.balance.generation = 0
         release()
 
     @property
     def used_bytes(self):
-        return self.ledger.used_bytes
+        return self.balance.used_bytes
 
     @property
     def peak_bytes(self):
-        return self.ledger.peak_bytes
+        return self.balance.peak_bytes
 
     @property
     def free_bytes(self):
         """What the system had free, if that was too little."""
-        return None if self.ledger.free_bytes < 0 else self.ledger.free_bytes
+        return None if self.balance.free_bytes < 0 else self.balance.free_bytes
 
     @property
     def has_refused(self):
-        return self.ledger.has_refused
+        return self.balance.has_refused
 
     @property
     def is_overdrawn(self):
-        return self.ledger.generation == generation and self.ledger.used_bytes > self.ledger.limit_bytes
+        return self.balance.generation == generation and self.balance.used_bytes > self.balance.limit_bytes
 
     def run(self, work, *arguments):
         """Calls `work`, and charges what it allocates in this thread, and its arrays in any thread."""
         global thread_ledger
         cdef void* outer = thread_ledger
         outer_handler = set_handler(self.capsule)
-        thread_ledger = self.ledger
+        thread_ledger = self.balance
         try:
             return work(*arguments)
         finally:
@@ -507,8 +511,8 @@ cdef class Account:
 
     def charge(self, size_t size_bytes):
         """For memory that comes from some other allocator."""
-        if not charge(self.ledger, size_bytes, False):
+        if not charge(self.balance, size_bytes, False):
             raise MemoryError
 
     def credit(self, int64_t size_bytes):
-        credit(self.ledger, size_bytes)
+        credit(self.balance, size_bytes)

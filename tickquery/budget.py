@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tickcore.errors import LimitError
 from tickcore.q.values import Array, Dictionary, Nested, Symbols, Table, Value, Vector
+from tickcore.system.free_memory import free_memory_files
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
 from tickquery._allocator import Account
 
@@ -16,7 +17,6 @@ R = TypeVar("R")
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH = 100
-FREE_MEMORY_FILES = (b"/proc/meminfo", b"/sys/fs/cgroup/memory.max", b"/sys/fs/cgroup/memory.stat")
 _WORKING_FACTOR = 4
 _SCAN_BYTES = 256 << 20
 """Room for the blocks of a scan, however small its result must be."""
@@ -56,7 +56,7 @@ class Budget:
 
     def run(self, work: Callable[..., R], *arguments: object) -> R:
         """Calls `work` as this budget's query, in whichever thread or process is calling."""
-        files = FREE_MEMORY_FILES if self.limits.guards_memory else None
+        files = free_memory_files() if self.limits.guards_memory else None
         account = self._account = Account(self.limits.memory_bytes, files)
         token = BUDGET.set(self)
         try:
@@ -76,7 +76,8 @@ class Budget:
             )
         raise LimitError(
             f"wsfull: the query needs more memory than it can have; its limit is "
-            f"{self.limits.memory_bytes >> 20:,} MB. Ask for fewer rows or columns, or raise the limit."
+            f"{self.limits.memory_bytes >> 20:,} MB. Ask for fewer rows or columns, or raise "
+            "maxQueryMemory."
         )
 
     @property

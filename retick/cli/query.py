@@ -2,6 +2,7 @@
 
 import math
 import sys
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -87,4 +88,5 @@ def _read(folder: Path, text: str, timeout_s: float | None) -> "Value":
 
     database = Database(folder)
     database.require()
-    return engine.query(text, database, budget=Budget(Limits(timeout_s or math.inf)))
+    limits = Limits(timeout_s or math.inf, guards_memory=True, max_memory_bytes=sys.maxsize)
+    return engine.query(text, database, budget=Budget(limits))

@@ -21,6 +21,10 @@ AREAS = (
     "archive",
     "notebook",
     "backfill",
+    "query_memory",
+    "neighbours",
+    "servers",
+    "history",
 )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -22,12 +23,26 @@ _NO_LIMIT_BYTES = 1 << 62
 def free_bytes(root: Path = Path("/")) -> int:
     """The least that the machine, this process's cgroup or any cgroup above it has left."""
     left = [_figures(root / "proc/meminfo")["MemAvailable:"] * 1024]
+    for limit, folder, hierarchy in _limits(root):
+        with suppress(OSError):
+            used = _figures(folder / "memory.stat")
+            left.append(limit - sum(used.get(label, 0) for label in hierarchy.used_labels))
+    return max(0, min(left))
+
+
+@cache
+def free_memory_files(root: Path = Path("/")) -> tuple[bytes, bytes, bytes, bytes]:
+    """For native code: `meminfo`, and the tightest cgroup's limit, its `memory.stat` and the label there."""
+    _, folder, hierarchy = min(_limits(root), default=(0, root / _V2.mount, _V2))
+    paths = root / "proc/meminfo", folder / hierarchy.limit_file, folder / "memory.stat"
+    return bytes(paths[0]), bytes(paths[1]), bytes(paths[2]), f"{hierarchy.used_labels[0]} ".encode()
+
+
+def _limits(root: Path) -> Iterator[tuple[int, Path, _Hierarchy]]:
     for folder, hierarchy in _cgroups(root):
         with suppress(OSError, ValueError):  # The cgroup is out of sight, or its limit is "max".
             if (limit := int((folder / hierarchy.limit_file).read_text())) < _NO_LIMIT_BYTES:
-                used = _figures(folder / "memory.stat")
-                left.append(limit - sum(used.get(label, 0) for label in hierarchy.used_labels))
-    return max(0, min(left))
+                yield limit, folder, hierarchy
 
 
 def _figures(path: Path) -> dict[str, int]:

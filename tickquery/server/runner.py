@@ -34,6 +34,11 @@ class QueryParameters(ServerParameters):
     max_result_size: int = Field(
         default=MAX_MESSAGE_BYTES, gt=0, le=MAX_MESSAGE_BYTES, description="The largest answer, in bytes."
     )
+    max_query_memory: int | None = Field(
+        default=None,
+        gt=0,
+        description="The bytes that one query may hold. If blank, 4 times maxResultSize plus 256 MB.",
+    )
     max_message_size: int = Field(
         default=MAX_REQUEST_BYTES, ge=1024, le=MAX_MESSAGE_BYTES, description="The longest request, in bytes."
     )
@@ -44,7 +49,7 @@ class QueryParameters(ServerParameters):
     @property
     def limits(self) -> Limits:
         max_bytes = min(self.max_result_size, _LARGEST_RESULT_BYTES)
-        return Limits(self.query_timeout.total_seconds(), max_bytes, guards_memory=True)
+        return Limits(self.query_timeout.total_seconds(), max_bytes, guards_memory=True, max_memory_bytes=self.max_query_memory)
 
 
 class QueryRunner:
