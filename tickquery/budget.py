@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from tickcore.errors import LimitError
 from tickcore.q.values import Array, Dictionary, Nested, Symbols, Table, Value, Vector
-from tickcore.system.free_memory import free_memory_files
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
+from tickcore.system.free_memory import free_memory_files
 from tickquery._allocator import Account
 
 R = TypeVar("R")

@@ -18,7 +18,8 @@ from logrecovery.replay.log_index import Listing
 from logrecovery.replay.selection import Selection
 from logrecovery.report import DayReport, Report, reporting
 from tickcore.system.clock import SYSTEM_CLOCK, Clock
-from tickcore.system.fs import DISK, FileSystem
+from tickcore.system.fs import FileSystem
+from tickcore.system.sparing_disk import SparingDisk
 from tickcore.system.stamps import stamp_of
 
 
@@ -33,12 +34,13 @@ class Recovery:
         parameters: RecoveryParameters,
         source: Listing | None = None,
         progress: Progress | None = None,
-        fs: FileSystem = DISK,
+        fs: FileSystem | None = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self.parameters = parameters
         self.selection = Selection(parameters)
-        self.fs = fs
+        logs = [*parameters.log_file_list, *filter(None, [parameters.log_directory])]
+        self.fs = fs = fs or SparingDisk(logs)
         self.store = Store(parameters.hdb_directory, fs)
         self.finder = DayFinder(parameters, source, clock, self._saved_stamp)
         merges = parameters.merge or (self.always_merges and not parameters.replace)

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -8,6 +8,7 @@ import pytest
 
 from hdb.intraday import writer
 from hdb.intraday.manifest import manifest_path, read_intraday_manifest
+from logrecovery.eod.recovery import Recovery
 from logrecovery.replay.discovery import Log
 from retick.demo.market import log_records
 from tests.support.databases import files_of, trades
@@ -157,3 +158,13 @@ def test_a_days_logs_are_read_a_few_times_to_catch_up_and_then_left_alone(site, 
     made.clear()
     assert intraday.step() is None
     assert set(made) == {str(site.logs / "sym2024.01.09_0000")}
+
+
+def test_by_default_recovery_leaves_room_on_the_disk_of_its_logs(site, monkeypatch):
+    site.log(m(1))
+    parameters, disk = site.recovery().parameters, list(os.statvfs(site.logs))
+    disk[4] = 1  # Free blocks.
+    monkeypatch.setattr(os, "fstatvfs", lambda _: os.statvfs_result(disk))
+    assert "kept for the logs. Free some space" in Recovery(parameters).run().days[0].error
+    monkeypatch.undo()
+    assert Recovery(parameters).run().exit_code == 0

@@ -5,7 +5,10 @@ from tickquery import budget
 
 
 def pretend_free(monkeypatch, root, machine_bytes, container_bytes=None):
-    cgroup, limit = "sys/fs/cgroup/system.slice", "max" if container_bytes is None else container_bytes + 5_000_000
+    cgroup, limit = (
+        "sys/fs/cgroup/system.slice",
+        "max" if container_bytes is None else container_bytes + 5_000_000,
+    )
     texts = {
         "proc/meminfo": f"MemTotal: 99999999 kB\nMemFree: 1 kB\nMemAvailable:   {machine_bytes >> 10} kB\n",
         "proc/self/cgroup": "0::/system.slice/retick.service\n",

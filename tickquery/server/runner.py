@@ -49,7 +49,12 @@ class QueryParameters(ServerParameters):
     @property
     def limits(self) -> Limits:
         max_bytes = min(self.max_result_size, _LARGEST_RESULT_BYTES)
-        return Limits(self.query_timeout.total_seconds(), max_bytes, guards_memory=True, max_memory_bytes=self.max_query_memory)
+        return Limits(
+            self.query_timeout.total_seconds(),
+            max_bytes,
+            guards_memory=True,
+            max_memory_bytes=self.max_query_memory,
+        )
 
 
 class QueryRunner:
