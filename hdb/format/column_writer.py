@@ -141,11 +141,14 @@ class ColumnWriter:
 
     def append_runs(self, keys: Array, counts: Array) -> None:
         """The whole of a `p#` column: `counts[i]` rows of each `keys[i]` in turn, then the index."""
-        keys, counts = np.asarray(keys, np.int64)[counts > 0], counts[counts > 0]
+        if not counts.all():
+            keys, counts = keys[counts > 0], counts[counts > 0]
+        keys = np.ascontiguousarray(keys, np.int64)
         assert (np.diff(np.sort(keys)) != 0).all(), "a p# column holds each symbol in one run"
         for chunk in repeated(keys, counts):
             self.append(chunk)
-        self._rows.append(parted_index(keys, counts))
+        for piece in parted_index(keys, counts):
+            self._rows.append(piece)
 
     def __exit__(self, failure: object, *_: object) -> None:
         with self._files:

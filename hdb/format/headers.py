@@ -9,6 +9,7 @@ fd 20, domain at 16, a vector head at 4080   64-bit positions in a domain, or an
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -132,7 +133,7 @@ def empty_column(qtype: QType, attribute: Attribute = Attribute.NONE, domain: st
         return EMPTY_LIST
     if qtype is QType.SYMBOL and attribute is Attribute.PARTED:
         nothing = np.empty(0, _I64)
-        return column_header(qtype, 0, attribute, domain) + parted_index(nothing, nothing)
+        return column_header(qtype, 0, attribute, domain) + b"".join(parted_index(nothing, nothing))
     return column_header(qtype, 0, domain=domain)
 
 
@@ -141,20 +142,25 @@ def stored_dtype(qtype: QType) -> np.dtype[Any]:
     return qtype.dtype if qtype.width_bytes else _I64
 
 
-def _embedded(code: int, attribute: Attribute, count: int, body: Array) -> bytes:
-    size_class = (-(-(_VECTOR.size + body.nbytes) // 16) - 1).bit_length()
-    return _VECTOR.pack(size_class, 0, code, attribute, 0, count) + body.tobytes()
+def _embedded_header(code: int, attribute: Attribute, count: int, word_count: int) -> bytes:
+    size_class = (-(-(_VECTOR.size + _I64.itemsize * word_count) // 16) - 1).bit_length()
+    return _VECTOR.pack(size_class, 0, code, attribute, 0, count)
 
 
-def parted_index(keys: Array, counts: Array) -> bytes:
-    """What follows the values of a `p#` column that holds `counts[i]` rows of each `keys[i]` in turn."""
+def parted_index(keys: Array, counts: Array) -> Iterator[bytes | memoryview]:
+    """What follows the values of a `p#` column that holds `counts[i]` rows of each `keys[i]` in turn.
+
+    It comes in pieces, as it takes up to 64 bytes a key.
+    """
     slots = hash_slots(keys)
-    block = np.concatenate([keys, np.zeros(len(slots) // 2 - len(keys) + 1, _I64), slots])
-    return (
-        bytes(8)
-        + _embedded(_ENUMERATION, Attribute.UNIQUE, len(keys), block)
-        + _embedded(QType.LONG, Attribute.NONE, len(keys) + 1, offsets_of(counts))
-    )
+    room_count = len(slots) // 2 + 1
+    yield bytes(8) + _embedded_header(_ENUMERATION, Attribute.UNIQUE, len(keys), room_count + len(slots))
+    yield keys.view(np.uint8).data
+    yield bytes(_I64.itemsize * (room_count - len(keys)))
+    yield slots.view(np.uint8).data
+    del slots
+    yield _embedded_header(QType.LONG, Attribute.NONE, len(keys) + 1, len(keys) + 1)
+    yield offsets_of(counts).view(np.uint8).data
 
 
 def read_parted_index(file: StoredFile, header: Header) -> tuple[Array, Array]:

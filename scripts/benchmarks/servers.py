@@ -91,7 +91,7 @@ def write_day(folder: Path, counts: list[int], column_count: int) -> None:
     keys, row_count = np.arange(len(counts)), sum(counts)
     header = column_header(QType.SYMBOL, row_count, Attribute.PARTED)
     (folder / "sym").write_bytes(
-        header + keys.repeat(counts).tobytes() + parted_index(keys, np.array(counts))
+        header + keys.repeat(counts).tobytes() + b"".join(parted_index(keys, np.array(counts)))
     )
     names = [f"c{number}" for number in range(1, column_count)]
     for name in names:
