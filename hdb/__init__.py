@@ -8,4 +8,5 @@ DS_HDB and DS_IHDB: it answers queries from a `snapshot`, and takes a new one wh
 q can load whatever is written here: our own files live in `retick$`, which q skips. Readers take no locks.
 They see a partition whole, either before a swap or after it, and only the committed rows of an intraday date.
 Writers keep each other out with file locks, so they may be in different processes.
+`retick redate` also renames partitions, under the same locks.
 """

@@ -16,7 +16,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rdb.days import Day, DayState, DayView, LiveTable
+from rdb.days import Day, DayView, HeldState, LiveTable
 from rdb.tables import RdbTable
 from tickcore.coerce.schema_changes import of_day
 from tickcore.errors import LimitError, PeerError, QError
@@ -212,7 +212,7 @@ class RdbState(Tier):
             saved = {
                 (day.date, table.name)
                 for table, day in self._days()
-                if day.state is not DayState.SAVED_EARLIER
+                if day.state is not HeldState.SAVED_EARLIER
             } - held
             dates = {date for date, _ in saved if self._outline and self._day and date < self._day}
             return {date: sorted(name for each, name in saved if each == date) for date in dates}

@@ -18,7 +18,7 @@ from tickcore.q.values import Array, Symbols, Table, Vector
 from tickquery.source import TableSource, schema_for, select_syms
 
 
-class DayState(Enum):
+class HeldState(Enum):
     OPEN = auto()
     ENDED = auto()
     SAVED_EARLIER = auto()
@@ -35,7 +35,7 @@ class Day:
         """How far the tickerplant has said that these rows go. They may be on their way."""
         self.schema: TableSchema | None = None
         """Every column that its rows have had."""
-        self.state = DayState.OPEN
+        self.state = HeldState.OPEN
         self.gap = ""
         """Why rows are missing, if any are."""
         self.is_loss_accepted = False
@@ -47,17 +47,17 @@ class Day:
     @classmethod
     def saved_earlier(cls, date: datetime.date, first: int, end: int, history: str = UNNAMED) -> Day:
         day = cls(date, first, history)
-        day.end, day._saved_end, day.state = end, end, DayState.SAVED_EARLIER
+        day.end, day._saved_end, day.state = end, end, HeldState.SAVED_EARLIER
         return day
 
     @property
     def is_final(self) -> bool:
-        return self.state is not DayState.OPEN
+        return self.state is not HeldState.OPEN
 
     def close(self) -> None:
         """No more rows will be logged for it, though some may still be on their way."""
-        if self.state is DayState.OPEN:
-            self.state = DayState.ENDED
+        if self.state is HeldState.OPEN:
+            self.state = HeldState.ENDED
 
     @property
     def start(self) -> int:

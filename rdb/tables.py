@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from rdb.days import Day, DayState, DayView
+from rdb.days import Day, DayView, HeldState
 from tickcore.errors import DataError
 from tickcore.log.sequences import UNNAMED, Lineage, may_repeat
 from tickcore.protocol.coverage import (
@@ -165,7 +165,7 @@ class RdbTable:
                     exact=exact and not day.gap,
                     syms=syms,
                     seen_count=day.end - day.first,
-                    is_dropped=day.state is DayState.SAVED_EARLIER or day.start > day.first,
+                    is_dropped=day.state is HeldState.SAVED_EARLIER or day.start > day.first,
                 )
                 continue
             part = LiveRange(

@@ -17,7 +17,7 @@ from tickcore.client.subscriber import Subscriber
 from tickcore.errors import OtherLogsError, PeerError, RetickError
 from tickcore.ipc.address import Address
 from tickcore.ipc.client import Client
-from tickcore.ipc.json_calls import A, Call, R
+from tickcore.ipc.json_calls import A, JsonCall, R
 from tickcore.log.sequences import Lineage, Sequences
 from tickcore.protocol import events
 from tickcore.protocol.events import Outline, Position, Request
@@ -102,7 +102,7 @@ class Upstream:
                 case events.Batch() | events.DayEnd() | events.CaughtUp():
                     return
 
-    def _call(self, call: Call[A, R], argument: A) -> R | None:
+    def _call(self, call: JsonCall[A, R], argument: A) -> R | None:
         """On the link that is open if it still works, or else to each address. None if all are down."""
         for address in [None] * bool(self._link) + list[Address | None](self._addresses):
             try:

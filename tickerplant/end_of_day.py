@@ -2,6 +2,7 @@
 
 A boundary comes from the clock, from `retick eod` or `retick roll`, or from the tickerplant that this one
 follows. Each waits its turn in the commit loop, so a row falls on the same side of it for every reader.
+Nothing is saved here: `logrecovery.eod` writes the day down from the sealed logs.
 """
 
 import asyncio

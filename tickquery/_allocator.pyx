@@ -17,7 +17,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, strtoll
 from libc.string cimport strcpy, strlen, strstr
 from posix.fcntl cimport O_CLOEXEC, O_RDONLY, open as open_file
-from posix.unistd cimport close, read
+from posix.unistd cimport close as close_file, read
 
 from numpy._core._multiarray_umath import _ARRAY_API
 
@@ -147,7 +147,7 @@ cdef int64_t figure(const char* path, const char* label) noexcept nogil:
     if descriptor < 0:
         return -1
     cdef ssize_t count = read(descriptor, text, sizeof(text) - 1)
-    close(descriptor)
+    close_file(descriptor)
     text[max(count, 0)] = 0
     cdef char* start = strstr(text, label)
     if not start:

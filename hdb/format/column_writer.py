@@ -20,21 +20,21 @@ from tickcore.q.qtypes import Attribute, QType
 from tickcore.q.values import Array, Mixed, Nested, offsets_of
 from tickcore.system.fs import Bytes, File, FileSystem
 
-Chunk: TypeAlias = Array | wire.Items | Nested | Mixed
+ColumnRows: TypeAlias = Array | wire.Items | Nested | Mixed
 """Rows for a column: stored values (or their bytes), positions in `sym`, or a general column's items."""
 
 _WRITEBACK_BYTES = 1 << 22
 _PARTED_CHUNK_ROWS = 1 << 16
 
 
-def stored_bytes(qtype: QType, chunk: Chunk) -> Array:
+def stored_bytes(qtype: QType, chunk: ColumnRows) -> Array:
     """The bytes of a chunk of fixed-width rows. They are copied only if they are not yet in that form."""
     assert isinstance(chunk, np.ndarray)
     is_raw = chunk.dtype == np.uint8 and qtype is not QType.SYMBOL
     return np.ascontiguousarray(chunk, None if is_raw else stored_dtype(qtype)).view(np.uint8)
 
 
-def as_items(chunk: Chunk) -> wire.Items:
+def as_items(chunk: ColumnRows) -> wire.Items:
     assert not isinstance(chunk, np.ndarray)
     return chunk if isinstance(chunk, wire.Items) else wire.encode_items(chunk)
 
@@ -127,7 +127,7 @@ class ColumnWriter:
             raise
         return self
 
-    def append(self, chunk: Chunk) -> None:
+    def append(self, chunk: ColumnRows) -> None:
         if not len(chunk):
             return
         if self._qtype is QType.LIST:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdb.format.column_writer import Chunk, as_items, pack_items, stored_bytes
+from hdb.format.column_writer import ColumnRows, as_items, pack_items, stored_bytes
 from hdb.format.headers import HEAP_HEADER, PAGE_BYTES, column_header, empty_column, stored_dtype
 from hdb.format.splay import COLUMN_LIST, encode_column_names, plain_name
 from hdb.format.sym_file import encode_names, extend_domain, read_names, terminated
@@ -94,7 +94,7 @@ class TableAppender:
                     self._fs.make_folder(folder)
                 self._folders[partition] = folder
 
-    def append(self, column: str, positions: Array, counts: Array, data: Chunk) -> None:
+    def append(self, column: str, positions: Array, counts: Array, data: ColumnRows) -> None:
         """Add `data`, whose next `counts[i]` rows are of the sym at `positions[i]`, for each `i`.
 
         A commit's rows should come in the order of their syms' names, which makes them quick to read.
@@ -182,7 +182,7 @@ class TableAppender:
             for start in range(0, count, _FILL_ROWS):
                 rows = nulls(column.qtype, min(_FILL_ROWS, count - start))
                 if blank is not None:
-                    data: Chunk = blank.repeat(len(rows))
+                    data: ColumnRows = blank.repeat(len(rows))
                 else:
                     data = rows.data if isinstance(rows, Vector) else wire.encode_items(rows)
                 self.append(column.name, np.array([partition]), np.array([len(rows)]), data)

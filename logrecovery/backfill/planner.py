@@ -22,7 +22,7 @@ from logrecovery.eod.recovery import Recovery
 from logrecovery.eod.replay_day import ReplayedDay
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.report import DayReport, Report, reporting
 from tickcore.errors import RetickError
 from tickcore.q.qtypes import date_name

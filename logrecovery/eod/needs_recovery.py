@@ -4,7 +4,7 @@ from hdb.format.manifest import DayState, Origin, RecoveryNotes
 from hdb.format.splay import State
 from hdb.write.store import Store
 from logrecovery.eod.policy import syms_within
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.replay.selection import Selection
 from tickcore.log.records import HEADER
 from tickcore.q.schema import Schema

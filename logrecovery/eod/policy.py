@@ -8,7 +8,7 @@ from enum import Enum, Flag, auto
 from hdb.format.manifest import DayState, Origin
 from hdb.format.splay import State
 from hdb.write.store import Existing
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.replay.selection import Selection
 from logrecovery.replay.stats import ReplayStats
 from tickcore.errors import RetickError

@@ -12,7 +12,7 @@ from logrecovery.eod.replay_day import DayReplayer, ReplayedDay
 from logrecovery.eod.writedown import PartitionWriter
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.replay.find_days import DayFinder
 from logrecovery.replay.log_index import Listing
 from logrecovery.replay.selection import Selection

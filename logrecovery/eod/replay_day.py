@@ -15,7 +15,7 @@ from hdb.write.store import Store
 from logrecovery.eod.policy import check_names, check_rejects, day_state
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.progress import Progress, no_bar
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.replay.kept_rows import KeptRows, kept_in_hdb
 from logrecovery.replay.replayer import Analytics, Gauges, Replayer
 from logrecovery.replay.selection import Selection

@@ -22,7 +22,7 @@ from logrecovery.intraday.interval_record import (
     committed_intervals,
     tables_of,
 )
-from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.day_logs import DayLogs, Log
 from logrecovery.replay.replayer import Replayer
 from logrecovery.replay.stats import ReplayStats
 from logrecovery.report import DayReport, TableReport

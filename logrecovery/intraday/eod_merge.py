@@ -22,12 +22,12 @@ from logrecovery.intraday.interval_record import (
     tables_of,
     uncommitted,
 )
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.replay.stats import ReplayStats
 from logrecovery.report import DayReport
 from logrecovery.sort.column_output import SortedTable
 from logrecovery.sort.column_stats import ColumnStats
-from logrecovery.sort.runs import Chunk
+from logrecovery.sort.runs import RunRows
 from logrecovery.sort.symbols import SymList
 from tickcore.errors import RetickError
 from tickcore.log.findings import Finding, FindingKind
@@ -66,7 +66,7 @@ class CommittedTable:
     def groups(self) -> tuple[Array, Array]:
         return self._order.positions, self._order.counts
 
-    def columns(self) -> dict[str, Iterator[Chunk]]:
+    def columns(self) -> dict[str, Iterator[RunRows]]:
         lengths = []
         with self._fs.create(self._plan) as file:
             for batch in self._order.batches(BATCH_ROWS):
@@ -74,7 +74,7 @@ class CommittedTable:
                 lengths.append(len(batch))
         return {name: self._chunks(name, lengths) for name in self.schema.column_names}
 
-    def _chunks(self, column: str, lengths: list[int]) -> Iterator[Chunk]:
+    def _chunks(self, column: str, lengths: list[int]) -> Iterator[RunRows]:
         with self._plan.open("rb") as file:
             for length in lengths:
                 for batch in self._stored.split(self.schema.name, [column], np.fromfile(file, STEP, length)):

@@ -11,7 +11,7 @@ from typing import Any
 
 from hdb.format.manifest import SourceLog
 from hdb.intraday.manifest import IntradayManifest
-from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.day_logs import DayLogs, Log
 from logrecovery.replay.kept_rows import KeptRows
 from logrecovery.replay.stats import ReplayStats
 from logrecovery.sort.column_stats import ColumnStats

@@ -26,7 +26,7 @@ from logrecovery.intraday.interval_record import (
     uncommitted,
     why_stale,
 )
-from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.day_logs import DayLogs, Log
 from logrecovery.replay.kept_rows import KeptRows, each_row_once
 from logrecovery.report import DayReport, Report, reporting
 from tickcore.errors import DataError, describe_os_error

@@ -1,6 +1,6 @@
 """Finds a day's logs and reads them into sorted runs.
 
-`find_days` lists the logs, from a folder or through `streamer_client`, and gives a `discovery.DayLogs` for
+`find_days` lists the logs, from a folder or through `streamer_client`, and gives a `day_logs.DayLogs` for
 each date. For a process that stays up it keeps a `log_index`, and passes over the dates that are settled.
 `replayer` reads those a block at a time, keeps the tables and syms that `selection` allows, passes
 the rows through the user's logMsgFunct (`hooks`) and flushes them to the runs of `logrecovery.sort`. Beside

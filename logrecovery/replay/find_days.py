@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from logrecovery.parameters import RecoveryParameters
-from logrecovery.replay.discovery import DayLogs, Log, by_date, ordered
+from logrecovery.replay.day_logs import DayLogs, Log, by_date, ordered
 from logrecovery.replay.log_index import FolderIndex, Listing, LogIndex, StreamerIndex
 from tickcore.errors import RetickError
 from tickcore.log.names import find_logs

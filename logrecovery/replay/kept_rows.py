@@ -16,7 +16,7 @@ from pathlib import Path
 from hdb.format.manifest import DayState, Origin
 from hdb.read.database import Database
 from hdb.write.store import Store
-from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.day_logs import DayLogs, Log
 from logrecovery.replay.selection import Selection
 from logrecovery.replay.stats import ReplayStats
 from tickcore.errors import RetickError

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from logrecovery.replay.discovery import Log
+from logrecovery.replay.day_logs import Log
 from tickcore.log.names import is_data_log, is_packed_copy, no_such_path, parse_name
 from tickcore.log.read.sources import FileSource, LogSource
 from tickcore.log.sidecar import sidecar_path

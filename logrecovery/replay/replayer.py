@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hdb.format.manifest import SourceLog
 from logrecovery.parameters import DEFAULT_REPLAY, DEFAULT_UPDATE, RecoveryParameters
 from logrecovery.progress import Advance
-from logrecovery.replay.discovery import DayLogs, Log
+from logrecovery.replay.day_logs import DayLogs, Log
 from logrecovery.replay.kept_rows import KeptRows
 from logrecovery.replay.selection import Selection
-from logrecovery.replay.stats import LogPass, ReplayStats
+from logrecovery.replay.stats import ReplayStats, RowsRead
 from logrecovery.sort.column_output import SortedTable
 from logrecovery.sort.runs import TableRuns
 from logrecovery.sort.symbols import Interner, SymList
@@ -93,7 +93,7 @@ class Replayer:
         """The runs of each table that has rows, by the series of logs that they came from."""
         self.passed_over: set[Log] = set()
         self.skipped: list[Log] = []
-        self._passes: list[LogPass] = []
+        self._passes: list[RowsRead] = []
         self._stem_count = 0
         self._series: object = None
         self._parameters = parameters
@@ -220,7 +220,7 @@ class Replayer:
             for run in block.runs if start else ():
                 row_counts[run.table] += run.end - run.start
             yield block
-        self._passes.append(LogPass(start, row_counts if start else self._logged_rows() - before))
+        self._passes.append(RowsRead(start, row_counts if start else self._logged_rows() - before))
 
     def _logged_rows(self) -> Counter[str]:
         return Counter({name: counts.logged_rows for name, counts in self._reader.counts.items()})

@@ -31,7 +31,7 @@ class FindingRecord:
         return cls(finding.kind.name, finding.table, str(finding), finding.to_json(), is_counted)
 
 
-class LogPass(NamedTuple):
+class RowsRead(NamedTuple):
     """Where the reading of one log was to begin, and how many rows it gave from there, before filters."""
 
     starts: Mapping[str, int]
@@ -55,7 +55,7 @@ class ReplayStats:
     lost: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[LogPass]) -> ReplayStats:
+    def of(cls, reader: LogReader, logs: list[SourceLog], passes: Sequence[RowsRead]) -> ReplayStats:
         """`passes` has one for each log that the reader read."""
         stats = cls(logs)
         sidecars = {log.name: log.sidecar for log in reader.logs}

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from logrecovery.eod.recovery import Recovery
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from logrecovery.report import Report
 from tickcore.q.qtypes import date_name
 from tickcore.system.fs import PRIVATE_FOLDER

@@ -7,7 +7,7 @@ is known to have is kept in the HDB's `retick$/histories`.
 from pathlib import Path
 from urllib.parse import quote
 
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from tickcore.log.sequences import UNNAMED
 from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
 

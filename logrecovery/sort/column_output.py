@@ -13,7 +13,7 @@ import numpy as np
 from hdb.format.table_writer import TableWriter
 from logrecovery.progress import Advance
 from logrecovery.sort.column_stats import ColumnStats, saved_order
-from logrecovery.sort.runs import Chunk
+from logrecovery.sort.runs import RunRows
 from logrecovery.sort.symbols import MANY_SYMBOLS, SymList
 from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
@@ -35,7 +35,7 @@ class SortedTable(Protocol):
 
     def groups(self) -> tuple[Array, Array]: ...
 
-    def columns(self) -> Mapping[str, Iterator[Chunk]]:
+    def columns(self) -> Mapping[str, Iterator[RunRows]]:
         """Different columns may be read at the same time."""
 
 

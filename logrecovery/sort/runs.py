@@ -32,7 +32,7 @@ FAN_IN = 512
 CHUNK_BYTES = 1 << 20
 _ONE_KEY = np.zeros(1, np.int32)
 
-Chunk: TypeAlias = "Array | Items"
+RunRows: TypeAlias = "Array | Items"
 """Some rows of one column: fixed-width values, a symbol's codes in `sym_list`, or encoded items."""
 
 
@@ -96,20 +96,20 @@ class TableRuns:
         codes = codes[counts[codes] > 0]
         return codes, counts[codes]
 
-    def columns(self) -> dict[str, Iterator[Chunk]]:
+    def columns(self) -> dict[str, Iterator[RunRows]]:
         """A column's runs are deleted once it is read, so the next can have their disk and page cache."""
         if not self.row_count:
             return {name: iter(()) for name in self.schema.column_names}
         _ = self._planned  # Here, because several threads are about to read it.
 
-        def used_up(name: str) -> Iterator[Chunk]:
+        def used_up(name: str) -> Iterator[RunRows]:
             yield from self.peek(name)
             if name in self._files:
                 self._files[name].remove()
 
         return {name: used_up(name) for name in self.schema.column_names}
 
-    def peek(self, name: str) -> Iterator[Chunk]:
+    def peek(self, name: str) -> Iterator[RunRows]:
         """One column, which `columns` can still give afterwards."""
         runs, plan = self._planned
         return self._merged(name, runs, plan, 0) if name in self._files else repeated(*self.groups())
@@ -145,7 +145,7 @@ class TableRuns:
             while len(steps := planner.take(CHUNK_BYTES)):
                 yield steps
 
-    def _merged(self, name: str, runs: range, plans: RunFile, number: int) -> Iterator[Chunk]:
+    def _merged(self, name: str, runs: range, plans: RunFile, number: int) -> Iterator[RunRows]:
         qtype = self.schema.qtypes[name]
         with plans.reading(range(number, number + 1)) as (plan,), self._files[name].reading(runs) as readers:
             merger = Merger(plan, readers)
@@ -158,7 +158,7 @@ class TableRuns:
                 yield data.view(dtype)
 
 
-def _as_in_a_run(chunk: Chunk) -> Array:
+def _as_in_a_run(chunk: RunRows) -> Array:
     if not isinstance(chunk, Items):
         return chunk
     return Sorting(np.zeros(len(chunk), np.int32), _ONE_KEY).items(chunk.offsets, chunk.data)

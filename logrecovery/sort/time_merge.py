@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from logrecovery.sort.column_stats import ColumnStats
-from logrecovery.sort.runs import Chunk, TableRuns
+from logrecovery.sort.runs import RunRows, TableRuns
 from logrecovery.sort.symbols import SymList
 from tickcore.q._name_index import NameIndex
 from tickcore.q.columns import concat
@@ -61,7 +61,7 @@ class MergedTable:
         order = order[totals[order] > 0]
         return order, totals[order]
 
-    def columns(self) -> dict[str, Iterator[Chunk]]:
+    def columns(self) -> dict[str, Iterator[RunRows]]:
         with self._fs.create(self._path) as file:
             for keys in _merged([self._keys(number) for number in range(len(self._parts))]):
                 file.append(np.ascontiguousarray(keys["part"]).view(np.uint8))
@@ -87,7 +87,7 @@ class MergedTable:
             start, last = start + len(chunk), keys[-1:]
             yield keys
 
-    def _drawn(self, name: str, streams: list[Iterator[Chunk]]) -> Iterator[Chunk]:
+    def _drawn(self, name: str, streams: list[Iterator[RunRows]]) -> Iterator[RunRows]:
         is_symbol = self.schema.qtypes[name] is QType.SYMBOL
         takers = [
             _Taker(stream, recoding if is_symbol else None)
@@ -143,7 +143,7 @@ def _merged(streams: Sequence[Iterator[Array]]) -> Iterator[Array]:
 class _Taker:
     """A part's column, so many rows at a time. Chunks pass as columns of bytes, which can be joined."""
 
-    def __init__(self, chunks: Iterable[Chunk], recoding: Array | None) -> None:
+    def __init__(self, chunks: Iterable[RunRows], recoding: Array | None) -> None:
         self._chunks, self._recoding = iter(chunks), recoding
         self._column: Column = Vector(QType.BYTE, np.zeros(0))
         self._taken_count = 0
@@ -158,13 +158,13 @@ class _Taker:
         self._taken_count += row_count
         return self._column.take(slice(self._taken_count - row_count, self._taken_count))
 
-    def _as_column(self, chunk: Chunk) -> Column:
+    def _as_column(self, chunk: RunRows) -> Column:
         if isinstance(chunk, Items):
             return Nested(chunk.offsets, Vector(QType.BYTE, chunk.data))
         return Vector(QType.BYTE, chunk if self._recoding is None else self._recoding.take(chunk))
 
 
-def _as_chunk(column: Column) -> Chunk:
+def _as_chunk(column: Column) -> RunRows:
     if isinstance(column, Nested) and isinstance(column.items, Vector):
         return Items(column.offsets, column.items.data)
     assert isinstance(column, Vector)

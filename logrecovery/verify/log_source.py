@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from logrecovery.replay.discovery import DayLogs, Log, ordered
+from logrecovery.replay.day_logs import DayLogs, Log, ordered
 from tickcore.coerce.schema_changes import conform
 from tickcore.errors import UsageError
 from tickcore.log.names import find_logs
@@ -87,14 +87,14 @@ class LogsOfDay:
         stats.problems = [str(finding) for finding in (*self._day.gaps(), *reader.findings)]
 
     @cached_property
-    def census(self) -> LogPassStats:
+    def first_pass(self) -> LogPassStats:
         stats = LogPassStats()
         deque(self.rows(stats), maxlen=0)
         return stats
 
     @property
     def schema(self) -> Schema:
-        return self.given or self.census.schema
+        return self.given or self.first_pass.schema
 
 
 class LoggedTable(TableSource):
@@ -104,7 +104,7 @@ class LoggedTable(TableSource):
         self._by_date = by_date
 
     def row_count(self, date: int | None) -> int:
-        return self._by_date[date].census.row_counts[self.schema.name]
+        return self._by_date[date].first_pass.row_counts[self.schema.name]
 
     def scan(
         self, date: int | None, columns: Sequence[str], syms: Collection[bytes] | None

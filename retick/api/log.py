@@ -34,7 +34,7 @@ class LogView(Dataset):
     @property
     def problems(self) -> list[str]:
         """What cannot be read, and so is in no table: damage, a torn tail, records that do not fit."""
-        return [problem for each in self._by_date.values() for problem in each.census.problems]
+        return [problem for each in self._by_date.values() for problem in each.first_pass.problems]
 
     def _repr_html_(self) -> str:
         logs = [log for each in self._by_date.values() for log in each.logs]

@@ -149,11 +149,11 @@ def show(
 ) -> None:
     """Print records as q source, each after its number and its offset in bytes."""
     from tickcore.log.findings import FindingKind
-    from tickcore.log.tools.inspection import Listing
+    from tickcore.log.tools.inspection import RecordListing
 
     if tail and skip:
         raise UsageError("give --tail or --skip, not both.")
-    listing = Listing(_logs([log])[0], split_names(functions))
+    listing = RecordListing(_logs([log])[0], split_names(functions))
     records = [
         {"number": record.number, "offset_bytes": record.offset_bytes, "text": _text(record, full or as_json)}
         for record in (listing.last_records(count) if tail else listing.records(skip, count))

@@ -141,7 +141,7 @@ def test_a_replaced_table_is_not_confused_with_the_next_one_being_staged(tmp_pat
     assert all_rows(pinned) == by_sym(trades("a"))
 
 
-def test_a_cut_shows_only_its_dates(tmp_path):
+def test_a_route_shows_only_its_dates(tmp_path):
     save_day(tmp_path, DAY, {"trade": trades("a")})
     save_day(tmp_path, NEXT, {"trade": trades("b")})
     assert all_rows(Database(tmp_path).restricted({"trade": [NEXT]})["trade"]) == trades("b")

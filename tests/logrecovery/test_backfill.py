@@ -14,7 +14,7 @@ from hdb.write.partition_swap import hold_lock
 from logrecovery.backfill.planner import Backfill
 from logrecovery.backfill.workers import ClusterWorkers, LocalWorkers, WorkerBug
 from logrecovery.progress import no_bar
-from logrecovery.replay.discovery import DayLogs
+from logrecovery.replay.day_logs import DayLogs
 from tests.support.commands import RETICK, free_port, has_ended, is_listening, retick, wait_until
 from tests.support.recovery import Site, m, quote, record
 from tickcore.errors import PeerError

@@ -9,7 +9,7 @@ import pytest
 from hdb.intraday import writer
 from hdb.intraday.manifest import manifest_path, read_intraday_manifest
 from logrecovery.eod.recovery import Recovery
-from logrecovery.replay.discovery import Log
+from logrecovery.replay.day_logs import Log
 from retick.demo.market import log_records
 from tests.support.databases import files_of, trades
 from tests.support.recovery import DAILY, DAY, UnsyncedDisk, every_type, m, record, site_of

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tickcore.errors import DataError
-from tickcore.ipc.json_calls import Call, convert, to_json_text
+from tickcore.ipc.json_calls import JsonCall, convert, to_json_text
 from tickcore.protocol import messages
 from tickcore.protocol.coverage import (
     HDB,
@@ -23,7 +23,7 @@ from tickcore.q.schema import ColumnSchema, TableSchema
 from tickcore.q.values import string
 
 DAY = datetime.date(2024, 1, 2)
-CALLS = [each for each in vars(messages).values() if isinstance(each, Call)]
+CALLS = [each for each in vars(messages).values() if isinstance(each, JsonCall)]
 
 
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)

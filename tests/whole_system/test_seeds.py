@@ -8,7 +8,7 @@ import pytest
 from hdb.read import sources
 from hdb.tools import export
 from logrecovery.intraday import steps
-from logrecovery.replay import discovery, stats
+from logrecovery.replay import day_logs, stats
 from logrecovery.service import pending_notices
 from rdb import database, upstream
 from tests.whole_system.trial import run_seed
@@ -55,7 +55,7 @@ def _without_the_stored_date(self, *arguments, begin=export._TableExport.__init_
 
 
 FAULTS = {
-    "a day has only its latest columns": [(discovery.DayLogs, "schema", _only_the_latest_columns)],
+    "a day has only its latest columns": [(day_logs.DayLogs, "schema", _only_the_latest_columns)],
     "a type may change after a roll": [(log_set.LogSet, "check_types", lambda _: None)],
     "older values are relabelled": [(schema_changes, "_converted", _relabelled)],
     "an untyped column has the type of its cells": [
@@ -83,7 +83,7 @@ FAULTS = {
     ],
     "a rebuild discards what it cannot make again": [
         (steps, "first_irreplaceable", lambda *_: None),
-        (discovery.Log, "history", ""),
+        (day_logs.Log, "history", ""),
     ],
     "a saved day is never added to": [(pending_notices.UnattendedRecovery, "always_merges", False)],
     "an RDB replays only today": [(upstream.Upstream, "_replay", lambda *_: None)],
@@ -92,7 +92,7 @@ FAULTS = {
         (stats.ReplayStats, "of", classmethod(lambda _, *x, of=stats.ReplayStats.of: _unlost(of(*x))))
     ],
     "refusals do not show in the status": [(rejects.RejectLog, "describe", lambda _: [])],
-    "refusals do not show in the day's report": [(discovery.DayLogs, "refusals", lambda _: [])],
+    "refusals do not show in the day's report": [(day_logs.DayLogs, "refusals", lambda _: [])],
     "a brief step of the clock is believed": [(clock, "SETTLE_S", 0)],
     "a day far ahead goes unreported": [(process.Tickerplant, "_date_problem", lambda *_: None)],
 }

@@ -193,7 +193,7 @@ class KdbTickStream:
                 batch = replace(batch, rows=rows.take(kept), sequences=start + kept)
                 order = order_of_kept(order, position, kept)
             batches[position] = batch
-        return events.hand_over(events.Interleaved(batches, order), batching, self._counts)
+        return events.in_batches(events.Interleaved(batches, order), batching, self._counts)
 
     def _end_day(self, next_day: datetime.date) -> events.DayEnd:
         assert self._day

@@ -124,7 +124,7 @@ class RetickStream:
                 numbers = _numbers(messages, position) if len(rows) < end - start else None
                 batches[position] = events.Batch(table, rows, start, end, day, numbers)
             arrived = events.Interleaved(batches, self._decoder.take_order())
-            yield from events.hand_over(arrived, self._request.batching, self._sequences)
+            yield from events.in_batches(arrived, self._request.batching, self._sequences)
 
     def _ends(self, messages: list[RowsMessage]) -> dict[int, int]:
         """Where each table's rows end, by its position in the schema."""

@@ -12,7 +12,7 @@ from tickcore.errors import AccessError, PeerError, QError, UsageError
 from tickcore.ipc.address import Address
 from tickcore.ipc.auth.login import LoginRefused
 from tickcore.ipc.client import Client
-from tickcore.ipc.json_calls import A, Call, R
+from tickcore.ipc.json_calls import A, JsonCall, R
 from tickcore.protocol.events import (
     Connected,
     Disconnected,
@@ -104,7 +104,7 @@ class Subscriber:
             raise UsageError(f"{client.address} is not a Retick tickerplant, which this subscription needs.")
         return None
 
-    def call_json(self, call: Call[A, R], argument: A | None = None) -> R:
+    def call_json(self, call: JsonCall[A, R], argument: A | None = None) -> R:
         """A call over the subscription's own connection. Make it between events."""
         if self._client is None or self._client.is_closed:
             raise PeerError("the subscriber is not connected.")

@@ -9,7 +9,7 @@ from tickcore.errors import DataError, PeerError
 from tickcore.ipc.address import Address, tune_socket, unix_socket_name
 from tickcore.ipc.auth.login import ANONYMOUS, DEFAULT_TIMEOUT_S, Login, LoginRefused, link_error
 from tickcore.ipc.frames import Frame, FrameReader, MessageKind, call_of, frame
-from tickcore.ipc.json_calls import A, Call, R
+from tickcore.ipc.json_calls import A, JsonCall, R
 from tickcore.q.values import Value
 
 _READ_BYTES = 1 << 20
@@ -48,7 +48,7 @@ class AsyncClient:
     async def call(self, name: str, *arguments: Value) -> Value:
         return await self.request(call_of(name, *arguments))
 
-    async def call_json(self, call: Call[A, R], argument: A | None = None) -> R:
+    async def call_json(self, call: JsonCall[A, R], argument: A | None = None) -> R:
         return call.read_reply(await self.request(call.request(argument)))
 
     async def request(self, value: Value) -> Value:

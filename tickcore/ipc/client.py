@@ -16,7 +16,7 @@ from tickcore.q.values import Value
 from tickcore.system.fs import Bytes
 
 if TYPE_CHECKING:
-    from tickcore.ipc.json_calls import A, Call, R
+    from tickcore.ipc.json_calls import A, JsonCall, R
 
 _READ_BYTES = 1 << 20
 
@@ -42,15 +42,15 @@ class Client:
         return self.request(call_of(name, *arguments))
 
     @overload
-    def call_json(self, call: Call[A, R], argument: A | None = None) -> R: ...
+    def call_json(self, call: JsonCall[A, R], argument: A | None = None) -> R: ...
     @overload
     def call_json(self, call: str, argument: object = None) -> Any: ...
-    def call_json(self, call: Call[Any, Any] | str, argument: object = None) -> Any:
+    def call_json(self, call: JsonCall[Any, Any] | str, argument: object = None) -> Any:
         """Given only a call's name, it gives the reply as plain JSON, unchecked."""
         if isinstance(call, str):
-            from tickcore.ipc.json_calls import Call  # `retick query` starts sooner without msgspec.
+            from tickcore.ipc.json_calls import JsonCall  # `retick query` starts sooner without msgspec.
 
-            call = Call(call, Any, Any)
+            call = JsonCall(call, Any, Any)
         return call.read_reply(self.request(call.request(argument)))
 
     def request(self, value: Value) -> Value:

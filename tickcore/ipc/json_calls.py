@@ -46,7 +46,7 @@ def convert(document: object, expected: Any, context: str) -> Any:
         raise DataError(f"{context}: {str(error)[:300]}") from None
 
 
-class Call(Generic[A, R]):
+class JsonCall(Generic[A, R]):
     """A call's name, and the types that it takes and gives. One that takes None has no argument."""
 
     def __init__(self, name: str, takes: Any = None, gives: Any = None) -> None:

@@ -1,6 +1,6 @@
 """What Retick's processes say to each other. No I/O.
 
-Read `messages` first: it lists every call, with the types of its argument and its reply. Those travel as
+Read `messages` first: it lists the JSON calls, with the types of each argument and reply. Those travel as
 strings of JSON inside ordinary kdb+ IPC messages, and msgspec checks them against their types on arrival, so
 a handler never sees a value of the wrong type. An unknown key is ignored.
 

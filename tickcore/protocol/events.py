@@ -178,7 +178,7 @@ class Interleaved(Struct, frozen=True):
                 yield key, slice(0, 0), batch.start, batch.end
 
 
-def hand_over(rows: Interleaved, batching: Batching, reached: Sequences) -> Iterator[Batch | Interleaved]:
+def in_batches(rows: Interleaved, batching: Batching, reached: Sequences) -> Iterator[Batch | Interleaved]:
     """The rows in the form asked for. `reached` is moved past each event before that is given."""
     if batching == "interleaved":
         reached.update({batch.table: batch.end for batch in rows.batches.values()})

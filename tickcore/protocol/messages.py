@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta, Struct, field
 
 from tickcore.ipc.address import Address, parse_address
-from tickcore.ipc.json_calls import Call
+from tickcore.ipc.json_calls import JsonCall
 from tickcore.log.sequences import Sequences
 from tickcore.protocol.coverage import AcceptedLoss, Coverage, SavedPart
 from tickcore.protocol.events import (
@@ -61,8 +61,8 @@ class Cleared(Struct, frozen=True):
     """Where a tickerplant's refused updates have been moved to."""
 
 
-STATUS: Call[None, dict[str, Any]] = Call(".retick.status", gives=dict[str, Any])
-CLEAR: Call[None, Cleared | None] = Call(".retick.clear", gives=Cleared | None)
+STATUS: JsonCall[None, dict[str, Any]] = JsonCall(".retick.status", gives=dict[str, Any])
+CLEAR: JsonCall[None, Cleared | None] = JsonCall(".retick.clear", gives=Cleared | None)
 """Ends the alarms that only a person can. The tickerplant and log recovery have some."""
 
 
@@ -81,8 +81,8 @@ class RegistryEntry(Struct, frozen=True):
         return parse_address(self.address_text)
 
 
-REGISTER: Call[RegistryEntry, None] = Call(".retick.register", RegistryEntry)
-SERVICES: Call[None, list[RegistryEntry]] = Call(".retick.services", gives=list[RegistryEntry])
+REGISTER: JsonCall[RegistryEntry, None] = JsonCall(".retick.register", RegistryEntry)
+SERVICES: JsonCall[None, list[RegistryEntry]] = JsonCall(".retick.services", gives=list[RegistryEntry])
 
 
 # The tickerplant, for publishers and subscribers
@@ -104,15 +104,15 @@ class Subscribed(Struct, frozen=True):
     outline: Outline | None
 
 
-DESCRIBE: Call[None, TickerplantInfo] = Call(".retick.describe", gives=TickerplantInfo)
-FLUSH: Call[None, int] = Call(".retick.flush", gives=int)
+DESCRIBE: JsonCall[None, TickerplantInfo] = JsonCall(".retick.describe", gives=TickerplantInfo)
+FLUSH: JsonCall[None, int] = JsonCall(".retick.flush", gives=int)
 """Waits until all that was sent is synced, and counts the updates refused since the last flush."""
-SUBSCRIBE: Call[Subscribe, Subscribed] = Call(".retick.subscribe", Subscribe, Subscribed)
-COMMIT: Call[Sequences, None] = Call(".retick.commit", Sequences)
+SUBSCRIBE: JsonCall[Subscribe, Subscribed] = JsonCall(".retick.subscribe", Subscribe, Subscribed)
+COMMIT: JsonCall[Sequences, None] = JsonCall(".retick.commit", Sequences)
 """Moves the connection's session on."""
-OUTLINE: Call[datetime.date, Outline] = Call(".retick.outline", datetime.date, Outline)
+OUTLINE: JsonCall[datetime.date, Outline] = JsonCall(".retick.outline", datetime.date, Outline)
 """What has been logged from a date on. The open day is always included."""
-SAVED: Call[TablesByDay, None] = Call(".retick.saved", TablesByDay)
+SAVED: JsonCall[TablesByDay, None] = JsonCall(".retick.saved", TablesByDay)
 """An RDB has dropped these tables, so one that starts need not replay them."""
 
 
@@ -178,10 +178,10 @@ class Promoted(Struct, frozen=True):
     primary_was_up: bool
 
 
-ROLL: Call[None, Rolled] = Call(".retick.roll", gives=Rolled)
-END_DAY: Call[bool | None, DayEnded] = Call(".retick.eod", bool | None, DayEnded)
+ROLL: JsonCall[None, Rolled] = JsonCall(".retick.roll", gives=Rolled)
+END_DAY: JsonCall[bool | None, DayEnded] = JsonCall(".retick.eod", bool | None, DayEnded)
 """With true, it ends even a day that has not begun by the clock."""
-PROMOTE: Call[None, Promoted] = Call(".retick.promote", gives=Promoted)
+PROMOTE: JsonCall[None, Promoted] = JsonCall(".retick.promote", gives=Promoted)
 
 
 # The tickerplant, for its hot spare
@@ -205,8 +205,8 @@ class PrimaryState(Struct, frozen=True):
     forced_day: datetime.date
 
 
-SEED: Call[None, Seed] = Call(".retick.seed", gives=Seed)
-LINEAGE: Call[None, PrimaryState] = Call(".retick.lineage", gives=PrimaryState)
+SEED: JsonCall[None, Seed] = JsonCall(".retick.seed", gives=Seed)
+LINEAGE: JsonCall[None, PrimaryState] = JsonCall(".retick.lineage", gives=PrimaryState)
 
 
 # The RDB, the intraday HDB and the HDB
@@ -218,17 +218,17 @@ class Trimmed(Struct, frozen=True):
     """Why the other rows stay."""
 
 
-COVERAGE: Call[str | None, Coverage | None] = Call(".retick.holdings", str | None, Coverage | None)
+COVERAGE: JsonCall[str | None, Coverage | None] = JsonCall(".retick.holdings", str | None, Coverage | None)
 """Takes the version of the coverage that the caller has, if any, and gives None if that is still current."""
 QUERY = ".retick.query"
 """Takes a JSON list of `Part` and a query, and answers from exactly those rows."""
-RELOAD: Call[None, Coverage] = Call(".retick.reload", gives=Coverage)
-PREPARE: Call[None, Coverage] = Call(".retick.prepare", gives=Coverage)
+RELOAD: JsonCall[None, Coverage] = JsonCall(".retick.reload", gives=Coverage)
+PREPARE: JsonCall[None, Coverage] = JsonCall(".retick.prepare", gives=Coverage)
 """The slow half of a reload, which changes no answer until `SWITCH`."""
-SWITCH: Call[None, None] = Call(".retick.switch")
-TRIM: Call[list[SavedPart], Trimmed] = Call(".retick.trim", list[SavedPart], Trimmed)
+SWITCH: JsonCall[None, None] = JsonCall(".retick.switch")
+TRIM: JsonCall[list[SavedPart], Trimmed] = JsonCall(".retick.trim", list[SavedPart], Trimmed)
 """Tells an RDB what other databases serve, which it may then drop."""
-ACCEPTED: Call[list[AcceptedLoss], None] = Call(".retick.accepted", list[AcceptedLoss])
+ACCEPTED: JsonCall[list[AcceptedLoss], None] = JsonCall(".retick.accepted", list[AcceptedLoss])
 """Tells an RDB which lost rows someone has agreed to do without."""
 
 
@@ -242,7 +242,7 @@ ONLINE = ".retick.online"
 
 # The log streamer. A log's name is its path inside the folder, as `LOG_LIST` gives it.
 
-LOG_LIST: Call[None, list[str]] = Call(".retick.log.list", gives=list[str])
+LOG_LIST: JsonCall[None, list[str]] = JsonCall(".retick.log.list", gives=list[str])
 LOG_STAT = ".retick.log.stat"
 """`[name]` gives `(size in bytes; identity)`, as longs. A file that has been replaced has a new identity."""
 LOG_READ = ".retick.log.read"

@@ -10,7 +10,7 @@ from tickcore.errors import DataError
 from tickcore.log.findings import FindingKind
 from tickcore.log.read.reader import LogReader
 from tickcore.log.sidecar import read_sidecar
-from tickcore.protocol.events import Batch, Batching, DayEnd, Interleaved, Lost, Roll, Sequences, hand_over
+from tickcore.protocol.events import Batch, Batching, DayEnd, Interleaved, Lost, Roll, Sequences, in_batches
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import Schema
 from tickerplant.logs.log_set import LogPosition, LogSeries
@@ -121,7 +121,7 @@ class CatchUp:
                         schema = None if own == self._schema.get(table) else own
                         batches[position] = Batch(table, rows, numbers.start, numbers.stop, day, None, schema)
                 batching = "by_table" if any(batch.schema for batch in batches.values()) else self._batching
-                yield from hand_over(Interleaved(batches, block.order()), batching, self.sequences)
+                yield from in_batches(Interleaved(batches, block.order()), batching, self.sequences)
             _require_sound(reader)
         if path not in log_end.open_sizes:
             self._finished.add(path)

@@ -24,7 +24,7 @@ from tickcore.q.schema import Schema
 from tickcore.system.clock import Clock
 from tickcore.system.fs import PRIVATE_FOLDER
 from tickerplant.ingest._chunks import Chunk
-from tickerplant.logs.reject_logs import ANY_DATE, describe_refusals, reject_logs
+from tickerplant.logs.find_rejects import ANY_DATE, describe_refusals, reject_logs
 from tickerplant.logs.state_file import StateFile
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tickcore.log.write.writer import PlainLogWriter
 from tickcore.system.fs import PRIVATE_FOLDER, FileSystem
+from tickerplant.logs.find_rejects import SEEN, count_records, describe_counts, unseen_reject_logs
 from tickerplant.logs.log_set import LogSeries
-from tickerplant.logs.reject_logs import SEEN, count_records, describe_counts, unseen_reject_logs
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from tickcore.errors import DataError, QError, TaggedError
 from tickcore.ipc.async_client import AsyncClient
 from tickcore.ipc.auth.users import Right
 from tickcore.ipc.client import Client
-from tickcore.ipc.json_calls import Call
+from tickcore.ipc.json_calls import JsonCall
 from tickcore.q.values import boolean, string, to_name
 
 DAY = datetime.date(2024, 1, 2)
@@ -24,8 +24,8 @@ class Order(Struct):
     exact: bool = True
 
 
-ECHO = Call(".toy.echo", Order, Order)
-BUGGY = Call(".toy.buggy", Order)
+ECHO = JsonCall(".toy.echo", Order, Order)
+BUGGY = JsonCall(".toy.buggy", Order)
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_a_bug_in_a_handler_is_the_servers_fault_and_leaves_a_traceback(toy, cli
 
 def test_a_reply_of_the_wrong_type_names_the_call_and_suggests_an_upgrade(client):
     with pytest.raises(DataError, match=r"reply to .toy.echo: Expected `int`, got `object`.*upgrade all"):
-        client.call_json(Call(ECHO.name, Order, int), Order("A"))
+        client.call_json(JsonCall(ECHO.name, Order, int), Order("A"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

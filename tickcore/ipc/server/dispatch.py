@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tickcore.errors import AccessError, QError
 from tickcore.ipc.auth.users import Right
-from tickcore.ipc.json_calls import A, Call, R, to_json_text
+from tickcore.ipc.json_calls import A, JsonCall, R, to_json_text
 from tickcore.ipc.server.connection import Connection
 from tickcore.ipc.server.replies import Result
 from tickcore.ipc.server.text_calls import NAME, compact, split_call
@@ -74,13 +74,13 @@ class Calls:
 
     @overload
     def add_json(
-        self, call: Call[None, R], right: Right, handler: Callable[[Connection], R | Awaitable[R]]
+        self, call: JsonCall[None, R], right: Right, handler: Callable[[Connection], R | Awaitable[R]]
     ) -> None: ...
     @overload
     def add_json(
-        self, call: Call[A, R], right: Right, handler: Callable[[Connection, A], R | Awaitable[R]]
+        self, call: JsonCall[A, R], right: Right, handler: Callable[[Connection, A], R | Awaitable[R]]
     ) -> None: ...
-    def add_json(self, call: Call[Any, Any], right: Right, handler: Handler) -> None:
+    def add_json(self, call: JsonCall[Any, Any], right: Right, handler: Handler) -> None:
         """A call of our own. An argument of the wrong type is refused before `handler` sees it."""
 
         async def later(reply: Awaitable[object]) -> Value:

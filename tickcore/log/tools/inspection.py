@@ -89,7 +89,7 @@ def repair_log(
     return _outcome(reader, quarantine.paths)
 
 
-class Listing:
+class RecordListing:
     """A log's whole records, whatever they call. `findings` is complete once they have all been taken."""
 
     def __init__(self, log: LogSource | Path, functions: Collection[str] = ()) -> None:

@@ -18,7 +18,7 @@ from tickcore.log.read.reader import LogReader
 from tickcore.log.read.sources import LogSource, digest_of, sidecar_of
 from tickcore.log.sequences import UNNAMED, Spans, all_spans
 from tickcore.log.sidecar import Sidecar, logged_schema
-from tickcore.log.tools.inspection import Listing
+from tickcore.log.tools.inspection import RecordListing
 from tickcore.q.qtypes import date_name
 from tickcore.q.schema import Schema, TableSchema
 
@@ -71,7 +71,7 @@ class Log:
     def first_records(self) -> set[bytes]:
         """None if it is no log: replaying it says so, unless logReplayFunct knows how to read it."""
         try:
-            return {record.data for record in Listing(self.source).records(0, _COMPARED_RECORDS)}
+            return {record.data for record in RecordListing(self.source).records(0, _COMPARED_RECORDS)}
         except DataError:
             return set()
 
