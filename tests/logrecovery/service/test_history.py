@@ -16,7 +16,7 @@ from tickcore.log.names import daily_name, find_logs
 from tickcore.q.qtypes import date_name
 from tickcore.system.stamps import stamp_of
 
-MODES = ["eod"]
+MODES = ["eod", "intraday"]
 DAY_COUNT = 3 * LEAST_CHECKED_DATES
 DATES = [DAY + datetime.timedelta(number) for number in range(100)]
 
