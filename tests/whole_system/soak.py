@@ -25,7 +25,9 @@ from tickcore.errors import QError
 
 TABLES = ("hourly", "daily")
 COLUMNS = "([]time:`timespan$();sym:`symbol$();size:`long$();note:())"
-SYMS = np.array([f"S{number}" for number in range(20)])
+SYMS = np.array([f"S{number}" for number in range(20_000)], object)
+LONG_NOTE = "n" * 10_000
+SLOW_QUERY = "sum {x*x} each til 30000"
 BATCH_ROWS = 500
 BATCH_S = 0.05
 
@@ -49,7 +51,8 @@ class Soak:
                 for table, first in self.acknowledged.items():
                     sizes = np.arange(first, first + BATCH_ROWS)
                     syms = SYMS[sizes % len(SYMS)]
-                    tp.publish(table, {"sym": syms, "size": sizes, "note": syms})
+                    syms[0] = f"new{first}"  # So the sym file grows.
+                    tp.publish(table, {"sym": syms, "size": sizes, "note": [LONG_NOTE, *syms[1:]]})
                     self.acknowledged[table] += BATCH_ROWS
 
     def end_days(self):
@@ -96,9 +99,22 @@ class Soak:
                 assert counts[table] >= earlier, f"{table} lost rows"
                 self.tally["answers"] += 1
 
+    def query_slowly(self):
+        with api.connect(self.ports["rdb"]) as rdb:
+            while not self.done.wait(0.5):
+                assert rdb.query(SLOW_QUERY) == sum(number * number for number in range(30_000))
+                self.tally["slow queries"] += 1
+
     def leftover_bytes(self):
-        """All but what must grow: logs and their sidecars, partitions and their manifests, and output."""
-        kept = ("logs/sym*", "logs/retick$/*.sidecar", "hdb/2*/*/*", "hdb/retick$/manifests/*", "run/*")
+        """All but what must grow: logs and their sidecars, the HDB and its manifests, and output."""
+        kept = (
+            "logs/sym*",
+            "logs/retick$/*.sidecar",
+            "hdb/2*/*/*",
+            "hdb/retick$/manifests/*",
+            "hdb/sym",
+            "run/*",
+        )
         total = 0
         with suppress(FileNotFoundError):
             for path in self.folder.rglob("*"):
@@ -135,6 +151,7 @@ class Soak:
                     self.end_days,
                     self.come_and_go,
                     self.query,
+                    self.query_slowly,
                     lambda: self.sample(supervisor),
                 ]
                 futures = [pool.submit(job) for job in jobs]
