@@ -89,6 +89,20 @@ def test_a_new_query_goes_before_one_that_has_run_long(server):
     assert server.start(1) is server.only_one()
 
 
+def test_a_stream_of_new_queries_does_not_starve_an_old_one(server):
+    old = server.start(1)
+    old.budget.used_s = HOUR_S
+    server.start(1)
+    assert server.only_one() is not old
+    for _ in range(100):
+        server.clock.sleep(0.004)
+        if server.running() == [old]:
+            break
+    assert server.only_one() is old
+    server.start(1)
+    assert server.only_one() is old
+
+
 def test_the_turn_passes_when_its_query_ends_or_stops_checking(server):
     server.start(3)
     server.only_one().stop()

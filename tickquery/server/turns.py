@@ -3,7 +3,8 @@
 Python runs one thread at a time. A thread that has paused, for a socket or a NumPy call, waits to go on for
 a switch interval or so for each thread that is busy. Intake and a fast query pause dozens of times. So:
 
-- Looping queries take turns, and all but one sleep. The turn goes to the one that has had least time.
+- Looping queries take turns, and all but one sleep. The turn goes to the one that has had least time, unless
+  one is overdue: it has waited for as long as two rounds would take.
 - If that one has run long, it also sleeps while a young query runs, though never for all of its time.
 - While any query is slow, the switch interval is short.
 
@@ -49,8 +50,10 @@ class Turns:
         self._clock, self._core_count = clock, core_count
         self._young_until_s: dict[QueryBudget, float] = {}
         self._slow: set[QueryBudget] = set()
-        self._looping: set[QueryBudget] = set()
+        self._looping: dict[QueryBudget, float] = {}
+        """When each began to wait."""
         self._holder: QueryBudget | None = None
+        self._was_overdue = False
         self._ends_s = self._lapses_s = 0.0
         self._usual_interval_s = sys.getswitchinterval()
 
@@ -80,11 +83,12 @@ class Turns:
             self._note_slow(query)
             while not query.has_ended:
                 now_s = self._clock.monotonic_s()
-                if self._holder not in (None, query) and now_s > self._lapses_s:
-                    self._looping.discard(self._holder)
+                if self._holder and self._holder is not query and now_s > self._lapses_s:
+                    del self._looping[self._holder]
                     self._ends_s = -math.inf
-                if query not in self._looping or now_s > self._ends_s:
-                    self._looping.add(query)
+                is_new = query not in self._looping
+                self._looping.setdefault(query, now_s)
+                if (is_new and not self._was_overdue) or now_s > self._ends_s:
                     self._pass_on(now_s)
                 if self._holder is not query:
                     # Between them, those that wait look for a lapse about twice in a turn.
@@ -113,12 +117,20 @@ class Turns:
 
     def leave(self, query: QueryBudget) -> None:
         with self.lock:
-            self._looping.discard(query)
+            self._looping.pop(query, None)
             if self._holder is query:
                 self._pass_on(self._clock.monotonic_s())
 
     def _pass_on(self, now_s: float) -> None:
-        self._holder = min(self._looping, key=lambda query: query.used_s, default=None)
+        waits = self._looping
+        if self._holder in waits:
+            waits[self._holder] = now_s
+        overdue = [query for query, since_s in waits.items() if now_s - since_s > 2 * _TURN_S * len(waits)]
+        self._was_overdue = bool(overdue)
+        if overdue:
+            self._holder = min(overdue, key=waits.__getitem__)
+        else:
+            self._holder = min(waits, key=lambda query: query.used_s, default=None)
         self._ends_s = self._lapses_s = now_s + _TURN_S
         if self._holder:
             self._holder.woken.notify_all()
