@@ -97,6 +97,11 @@ class IntradayManifest:
         """Whether a partition may hold more than one sym."""
         return self.name_count > self.partition_count
 
+    def extends(self, earlier: IntradayManifest) -> bool:
+        """Whether the rows of `earlier` are still where it says."""
+        counts = {min(each.partition_count, earlier.name_count) for each in (self, earlier)}
+        return len(counts) == 1 and self.commits[: len(earlier.commits)] == earlier.commits
+
     def partitions(self) -> set[int]:
         """Those with rows, and 0: q would take a first partition such as 1024 for a year."""
         used = (np.flatnonzero(table.counts).tolist() for table in self.tables.values())

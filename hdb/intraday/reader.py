@@ -14,13 +14,14 @@ from hdb.format.headers import PAGE_BYTES, column_header, stored_dtype
 from hdb.format.sym_file import read_names
 from hdb.intraday._rows import gather, take_items
 from hdb.intraday.appender import changed_error
-from hdb.intraday.manifest import read_intraday_manifest
+from hdb.intraday.manifest import manifest_path, read_intraday_manifest
 from hdb.intraday.order import Batch, OwnPartitions, SharedPartitions, SymOrder, by_partition, opened, part_of
 from tickcore.q import wire
 from tickcore.q._name_index import NameIndex
 from tickcore.q.qtypes import QType
 from tickcore.q.schema import SYM
 from tickcore.q.values import Array, offsets_of
+from tickcore.system.stamps import stamp_of
 
 BATCH_ROWS = 1 << 19
 _BATCH_BYTES = 32 << 20
@@ -33,7 +34,17 @@ class IntradayDay:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._stamp = stamp_of(manifest_path(folder))
         self.manifest = read_intraday_manifest(folder)
+
+    def is_intact(self) -> bool:
+        """False once the date has been cleared, or rebuilt with other rows in its files. Ask after a read."""
+        stamp = stamp_of(manifest_path(self.folder))
+        if stamp is None or stamp != self._stamp:
+            if not read_intraday_manifest(self.folder).extends(self.manifest):
+                return False
+            self._stamp = stamp
+        return True
 
     @cached_property
     def names(self) -> list[bytes]:

@@ -10,6 +10,7 @@ from hdb.intraday.reader import IntradayDay
 from hdb.read.sources import DatedSource
 from hdb.read.table_version import StaleError
 from tickcore.coerce.schema_changes import conform
+from tickcore.errors import DataError
 from tickcore.q import wire
 from tickcore.q.qtypes import Attribute, QType
 from tickcore.q.schema import SYM, ColumnSchema, TableSchema
@@ -74,11 +75,21 @@ class IntradaySource(DatedSource):
                 piece = {
                     each.name: _typed(each, day.read(name, each.name, batch), day.names) for each in present
                 }
+                _require_intact(day)
                 yield conform(Table(piece), self.schema, columns, day.folder)
         except FileNotFoundError as error:
             raise StaleError(
                 f"{error.filename} has been cleared since the database was loaded. Reload it."
             ) from None
+        except DataError:
+            _require_intact(day)
+            raise
+        _require_intact(day)
+
+
+def _require_intact(day: IntradayDay) -> None:
+    if not day.is_intact():
+        raise StaleError(f"{day.folder} has been cleared since the database was loaded. Reload it.") from None
 
 
 def _typed(column: ColumnSchema, stored: Array | wire.Items, names: list[bytes]) -> Column:

@@ -12,6 +12,7 @@ from hdb.intraday import reader, writer
 from hdb.intraday.manifest import manifest_path, read_intraday_manifest
 from hdb.intraday.writer import IntradayWriter, TooManyFiles
 from hdb.read.database import Database
+from hdb.read.table_version import StaleError
 from tests.support.databases import DAY, all_rows, by_sym, listing, read_table, save_hour, trades
 from tests.support.recovery import UnsyncedDisk, every_type
 from tickcore.errors import DataError
@@ -119,3 +120,22 @@ def test_long_strings_come_in_pieces_that_are_bounded_in_bytes(tmp_path, monkeyp
         tracemalloc.stop()
     assert (sum(lengths), max(lengths)) == (600, 10)
     assert peak_bytes < 1_500_000
+
+
+@pytest.mark.parametrize("sym", "abcdef")
+@pytest.mark.parametrize("partition_count", [3, 512])
+def test_a_snapshot_of_a_date_that_is_rebuilt_in_fewer_partitions_is_stale(tmp_path, partition_count, sym):
+    hours = [trades("a b c d e f")]
+    save_hours(tmp_path, hours, partition_count)
+    source = Database(tmp_path)["trade"]
+    writer.clear_intraday(tmp_path, DAY, DISK)
+    save_hours(tmp_path, hours, 2)
+    with pytest.raises(StaleError):
+        all_rows(source, {sym.encode()})
+
+
+def test_a_snapshot_outlives_a_partition_count_that_is_lowered_in_place(tmp_path):
+    save_hours(tmp_path, [trades("a b c")], 512)
+    source = Database(tmp_path)["trade"]
+    save_hours(tmp_path, [trades("d a", 4)], 2)
+    assert all_rows(source) == trades("a b c")
