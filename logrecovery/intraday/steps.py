@@ -88,8 +88,9 @@ class Intraday:
 
     def _make_room(self, day: DayLogs, report: DayReport) -> bool:
         """Clears the date if it takes room that the HDB needs, and the logs hold all its rows."""
-        folder = self._directory / date_name(day.date)
-        if not folder.exists() or folder.stat().st_dev != self._recovery.store.root.stat().st_dev:
+        folder, root = self._directory / date_name(day.date), self._recovery.store.root
+        nearest = next(each for each in (root, *root.parents) if each.exists())
+        if not folder.exists() or folder.stat().st_dev != nearest.stat().st_dev:
             return False
         if first_irreplaceable(committed_intervals(self._manifest(day.date)), day):
             return False

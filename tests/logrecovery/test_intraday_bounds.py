@@ -168,3 +168,20 @@ def test_by_default_recovery_leaves_room_on_the_disk_of_its_logs(site, monkeypat
     assert "kept for the logs. Free some space" in Recovery(parameters).run().days[0].error
     monkeypatch.undo()
     assert Recovery(parameters).run().exit_code == 0
+
+
+def test_intraday_data_makes_way_for_an_hdb_that_does_not_exist_yet(site):
+    site.log(m(1), name=f"{DAILY}_0000")
+    site.log(m(2), name=f"{DAILY}_0001")
+    steps(site)
+    site.log(name=NEXT)
+
+    class NoInodes(UnsyncedDisk):
+        def make_folder(self, path, *arguments):
+            if (site.idb / "2024.01.02").exists() and path.is_relative_to(site.hdb):
+                raise NoRoom(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+            super().make_folder(path, *arguments)
+
+    assert not site.hdb.exists()
+    assert summary(steps(site, fs=NoInodes()))[-1] == ("eod", 0)
+    assert site.sizes() == [1, 2]
