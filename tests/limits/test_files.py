@@ -219,7 +219,8 @@ def test_a_column_that_nests_over_100_deep_is_refused(tmp_path):
 
 def test_a_process_keeps_128_columns_open(tmp_path):
     save_day(tmp_path, DAY, {"t": wide(129)})
-    assert len(all_rows(Database(tmp_path)["t"])) == 1
+    table = Database(tmp_path)["t"]
+    assert len(all_rows(table)) == 1
     assert sum(file.path.startswith(str(tmp_path)) for file in psutil.Process().open_files()) == 128
 
 
