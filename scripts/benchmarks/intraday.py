@@ -96,7 +96,7 @@ def run(bench: Bench) -> None:
     long_strings(bench)
 
 
-def many_syms(bench: Bench, sym_count: int, hour_count: int = 4) -> None:
+def many_syms(bench: Bench, sym_count: int, hour_count: int = 8) -> None:
     label, hour = f"{sym_count:,} syms", _hour(bench, 100)
     codes = np.random.default_rng(0).permutation(len(hour)) % sym_count
     hour = Table({**hour.columns, "sym": Symbols(codes, [b"O%07d" % number for number in range(sym_count)])})
