@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from logrecovery.parameters import RecoveryParameters
 from logrecovery.service.watcher import Watcher
@@ -193,7 +194,7 @@ class Servers:
 
         def place(name):
             ends, status = self.clients[name].call_json(OUTLINE, "9999-12-31").ends, self.status(name)
-            return +Counter(ends), status["day"], self.interval_tables and status["interval"], status["epoch"]
+            return +Counter(ends), Path(status["log"]).name, status["epoch"]
 
         def is_in_step():
             if self.spare_tp.process.done():
