@@ -89,7 +89,7 @@ class ReloadReport:
     def lines(self) -> Iterator[str]:
         for role, verb in _VERBS.items():
             if errors := [target.error for target in self.targets if target.role == role]:
-                count = f"{errors.count(None)} of {len(errors)} {_NOUNS[role]}{'s' * (len(errors) > 1)}"
+                count = f"{errors.count(None)} of {counted(len(errors), _NOUNS[role])}"
                 detail = {
                     RDB: f" ({counted(self.trimmed_row_count, 'row')})",
                     GATEWAY: f" ({self.hold_s:.3f} s)",

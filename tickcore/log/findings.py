@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from tickcore.plural import counted
+
 MAX_LISTED = 1000
 """Findings listed one by one for each log. The rest are summed up, one finding for each kind."""
 
@@ -39,7 +41,7 @@ class Finding:
 
     def __str__(self) -> str:
         place = f", bytes {self.start_bytes} to {self.end_bytes}" if self.end_bytes > self.start_bytes else ""
-        count = f" ({self.record_count:,} record{'s' * (self.record_count > 1)})" if self.record_count else ""
+        count = f" ({counted(self.record_count, 'record')})" if self.record_count else ""
         return f"{self.log}{place}: {self.message}{count}"
 
     def to_json(self) -> dict[str, Any]:

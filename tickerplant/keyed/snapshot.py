@@ -61,8 +61,8 @@ def _conformed(path: Path, rows: Table, saved: TableSchema, schema: TableSchema)
     keys, logged = saved.column_names[: saved.key_count], schema.as_logged()
     if keys != schema.column_names[: schema.key_count]:
         raise refusal(f"the keys {', '.join(keys)}, unlike the schema")
-    for column in unfit_columns(rows, saved, logged):
-        qtype = logged.qtypes[column.name]
+    if unfit := unfit_columns(rows, saved, logged):
+        column, qtype = unfit[0], logged.qtypes[unfit[0].name]
         raise refusal(f"a {column.qtype.label} column {column.name}, whose values do not fit {qtype.label}")
     if dropped := [name for name in saved.column_names if name not in logged.qtypes]:
         logger.warning(
